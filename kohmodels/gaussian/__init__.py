@@ -1,0 +1,1 @@
+"""Gaussian and truncated Gaussian densities. Knows nothing of calibration."""

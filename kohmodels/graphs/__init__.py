@@ -1,0 +1,1 @@
+"""How numerical code and data enter PyTensor graphs. Knows nothing of statistics."""

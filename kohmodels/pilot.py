@@ -1,0 +1,141 @@
+"""A quick least-squares fit that tells the sampler where to start, and on what scale.
+
+Samplers start within about 1 of a prior's centre, which ruins a parameter of size 1e-4, or one
+with a flat prior. The pilot changes no density: only the start and the coordinates.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pytensor.tensor as pt
+from scipy.optimize import least_squares
+
+from kohmodels.data import Observations
+from kohmodels.graphs.evaluation import batched, evaluate
+from kohmodels.priors import Prior
+from kohmodels.simulators import Response
+
+_CANDIDATES, _SEARCHES = 128, 6
+_START_WIDTH = 3.0  # In the fit's standard errors: wide enough for R-hat to mean something.
+_RIVAL_MODE = 10.0  # Other optima within this much log density are started from too.
+_SMALLEST_MISFIT = 1e-6  # As a share of y's sd.
+
+
+@dataclass(frozen=True)
+class Pilot:
+    """Where each parameter starts on its prior's free scale, and what the best fit leaves over."""
+
+    centre: Mapping[str, np.ndarray]
+    width: Mapping[str, np.ndarray]
+    values: Mapping[str, np.ndarray]  #: The best fit, on the parameters' own scales
+    misfit: Mapping[int, float]  #: Its root mean square residual, for each observed output
+
+
+def run_pilot(priors: Mapping[str, Prior], response: Response, data: Observations) -> Pilot:
+    """Search from the best of many candidates, in coordinates w standardised by the priors."""
+    frames = [_prior_frame(prior) for prior in priors.values()]
+    origin, unit, proper = (np.concatenate([[], *(f[i].ravel() for f in frames)]) for i in range(3))
+    edges = np.cumsum([0, *(frame[0].size for frame in frames)])
+
+    def by_name(vector: np.ndarray) -> dict[str, np.ndarray]:
+        places = zip(priors, frames, edges, edges[1:], strict=False)
+        return {name: vector[a:b].reshape(frame[0].shape) for name, frame, a, b in places}
+
+    w = pt.tensor("w", shape=origin.shape)
+    values = {name: priors[name].from_free(u) for name, u in by_name(origin + unit * w).items()}
+    outputs = list(response(values).values())
+    simulate = batched([w], [pt.concatenate([outputs[k][rows] for k, rows in data.rows.items()])])
+    sizes = [len(rows) for rows in data.rows.values()]
+    floor = _SMALLEST_MISFIT * np.array(list(data.spread.values()))
+
+    def errors(points: np.ndarray) -> np.ndarray:
+        return simulate(points)[0] - data.vector
+
+    def misfit(point: np.ndarray) -> np.ndarray:
+        parts = np.split(errors(point[None])[0], np.cumsum(sizes)[:-1])
+        return np.maximum([np.sqrt(np.mean(part**2)) for part in parts], floor)
+
+    def cost(point: np.ndarray) -> float:
+        """The negative log posterior, with each output's noise set to its misfit."""
+        total = sizes @ np.log(misfit(point)) + proper @ point**2 / 2
+        return total if np.isfinite(total) else np.inf
+
+    with np.errstate(all="ignore"):
+        starts = sorted(_candidates(proper.astype(bool)), key=cost)[:_SEARCHES]
+        if np.isinf(cost(starts[0])):
+            raise ValueError(
+                "the simulator returns NaN or infinity wherever it was tried in the priors' "
+                "range. Check it at every x (for 0/0 or log 0), and check the priors"
+            )
+        rounding = 1e-13 * (1 + np.abs(origin) / unit)
+        fits = [
+            _search(start, errors, lambda p: np.repeat(misfit(p), sizes), proper, rounding)
+            for start in starts
+            if np.isfinite(cost(start))
+        ]
+        best, error = min(fits, key=lambda fit: cost(fit[0]))
+        rivals = np.array([point for point, _ in fits if cost(point) <= cost(best) + _RIVAL_MODE])
+    low, high = rivals.min(axis=0), rivals.max(axis=0)
+    width = np.minimum(_START_WIDTH * error, np.where(proper, 1, np.abs(best) + error))
+    width = np.maximum(width, (high - low) / 2)
+    at_best = [value[0] for value in batched([w], list(values.values()))(best[None])]
+    return Pilot(
+        by_name(origin + unit * (low + high) / 2),
+        by_name(unit * width),
+        dict(zip(priors, at_best, strict=True)),
+        dict(zip(data.rows, misfit(best).tolist(), strict=True)),
+    )
+
+
+def _prior_frame(prior: Prior) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the prior's centre and scale on its free scale, and whether it has any."""
+    if prior.draws is None:
+        return np.zeros(prior.free_shape), np.ones(prior.free_shape), np.zeros(prior.free_shape)
+    value = pt.tensor(shape=prior.shape)
+    (free,) = batched([value], [prior.to_free(value)])(prior.draws)
+    # A vague prior's draws can round onto its bound, which is infinitely far away on this scale.
+    low, middle, high = np.quantile(np.nan_to_num(free, posinf=40, neginf=-700), [0.16, 0.5, 0.84], 0)
+    centre = evaluate([prior.to_free(prior.typical)])[0]
+    return np.where(np.abs(centre - middle) < (high - low) / 4, centre, middle), (high - low) / 2, np.ones_like(middle)
+
+
+def _candidates(proper: np.ndarray) -> np.ndarray:
+    """Spread points over the priors' bulk, and over magnitudes, since vague priors hide those."""
+    rng = np.random.default_rng(0)
+    shape = (_CANDIDATES, len(proper))
+    exponents = np.where(proper, rng.uniform(-6, 0, shape), rng.uniform(-8, 8, shape))
+    magnitudes = rng.choice([-1, 1, 1], shape) * 10**exponents
+    return np.vstack([np.zeros_like(proper), ~proper, rng.normal(size=shape), magnitudes])
+
+
+def _search(
+    start: np.ndarray, errors: Callable, sd: Callable, proper: np.ndarray, rounding: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return a local optimum and its standard errors."""
+    point, slopes = start, np.empty((0, len(start)))
+
+    def residuals(points: np.ndarray, scale: np.ndarray) -> np.ndarray:
+        return np.hstack([errors(points) / scale, points * proper])
+
+    def jacobian(point: np.ndarray, scale: np.ndarray) -> np.ndarray:
+        steps = 1e-7 * np.abs(point) + rounding
+        moved = residuals(np.vstack([point, point + np.diag(steps)]), scale)
+        return np.nan_to_num((moved[1:] - moved[0]).T / steps, posinf=0, neginf=0)
+
+    for _ in range(3 if len(start) else 0):  # The misfit weighs the data, and falls as they fit.
+        point = least_squares(
+            lambda point, scale: residuals(point[None], scale)[0],
+            point,
+            jacobian,
+            args=(sd(point),),
+            x_scale="jac",
+            ftol=1e-6,
+            xtol=None,
+            max_nfev=40,
+        ).x
+        slopes = jacobian(point, sd(point))
+    norms = np.linalg.norm(slopes, axis=0)
+    norms[norms == 0] = 1
+    information = (slopes / norms).T @ (slopes / norms) + 1e-6 * np.eye(len(start))
+    return point, np.sqrt(np.diag(np.linalg.inv(information))) / norms

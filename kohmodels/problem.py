@@ -1,0 +1,151 @@
+"""The calibration problem: a simulator, measurements and priors, checked once."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from kohmodels.data import Inputs, Observations, numbers, row_labels
+from kohmodels.noise import read_noise
+from kohmodels.pilot import Pilot, run_pilot
+from kohmodels.priors import Jeffreys, OnVariance, Prior, is_prior
+from kohmodels.simulators import Response, Simulator, Traced
+
+_RESERVED = ("y", "chain", "draw", "point", "output", "input", "observation", "calibration_data")
+
+
+@dataclass(frozen=True, eq=False, init=False, repr=False)
+class Problem:
+    """What is to be calibrated: y ≈ f(x; θ), with priors on θ and on the measurement noise.
+
+    Parameters
+    ----------
+    simulator
+        ``f(x, **parameters)``, written with arithmetic, NumPy or ``pm.math``. For several outputs
+        it returns a dict, or an (n, k) array.
+    x
+        A vector; an (n, d) array; a DataFrame or dict, whose columns reach the simulator as plain
+        arrays, ``x["name"]``; or None when there is no control input.
+    y
+        n values; for several outputs, an (n, k) array, or a DataFrame or dict matched by name.
+        NaN is a missing observation, and an output may be never observed.
+    priors
+        A ``pm.X.dist()`` for each parameter, scalar or vector. A number holds it fixed.
+    noise
+        The measurement sd in y's units: a number or an array if it is known, a prior, a dict of
+        these by output, or None for a half-normal prior on the scale of y.
+    """
+
+    simulator: Simulator
+    data: Observations
+    unknowns: Mapping[str, Prior]
+    fixed: Mapping[str, Any]
+    noise: tuple  #: For each output: a known sd, a prior, or None
+    response: Response = field(repr=False)
+    pilot: Pilot = field(repr=False)
+
+    def __init__(
+        self,
+        simulator: Callable | Simulator,
+        x: Any,
+        y: Any,
+        priors: Mapping[str, Any],
+        noise: Any = None,
+    ) -> None:
+        if not isinstance(simulator, Simulator):
+            if not callable(simulator):
+                raise TypeError(f"simulator must be a function f(x, ...), got {simulator!r}")
+            simulator = Traced(simulator)
+        data = Observations.read(None if x is None else Inputs.read(x), row_labels(x), y)
+        unknowns, fixed = _read_priors(priors)
+        simulator.check_names(list(priors))
+        example = {name: prior.typical for name, prior in unknowns.items()}
+        response = Response.of(simulator, data.x, example, fixed)
+        data, response = _match_outputs(data, response)
+        labels = row_labels(y) if row_labels(x) is None else row_labels(x)
+        noise = read_noise(noise, data.outputs, ~np.isnan(data.values), labels)
+        pilot = run_pilot(unknowns, response, data)
+        simulator.verify(data.x, response, {**fixed, **pilot.values})
+        vars(self).update(
+            simulator=simulator,
+            data=data,
+            unknowns=unknowns,
+            fixed=fixed,
+            noise=noise,
+            response=response,
+            pilot=pilot,
+        )
+
+    @property
+    def x(self) -> Any:
+        """The inputs, as the simulator receives them."""
+        given = self.data.x.given
+        return MappingProxyType(given) if isinstance(given, dict) else given
+
+    @property
+    def y(self) -> np.ndarray:
+        """The measurements, of shape (n,) or (n, k)."""
+        return self.data.values if self.data.outputs else self.data.values[:, 0]
+
+    @property
+    def priors(self) -> Mapping[str, Any]:
+        """Each parameter's prior, or its fixed value."""
+        return MappingProxyType({k: prior.dist for k, prior in self.unknowns.items()} | {**self.fixed})
+
+    def respond(self, x: Inputs) -> Response:
+        """Return the simulator at other points, with its outputs in this problem's order."""
+        response = Response.of(self.simulator, x, self.pilot.values, self.fixed)
+        return _in_order(response, list(self.response.outputs))
+
+    def __repr__(self) -> str:
+        outputs = f" of {list(self.data.outputs)}" if self.data.outputs else ""
+        return (
+            f"Problem({len(self.data.vector)} observations{outputs}, "
+            f"inputs {list(self.data.x.columns)}, parameters {list(self.unknowns)})"
+        )
+
+
+def _read_priors(priors: Mapping[str, Any]) -> tuple[dict[str, Prior], dict[str, Any]]:
+    if not isinstance(priors, Mapping):
+        raise TypeError(f"priors must be a dict from parameter names to priors, got {priors!r}")
+    unknowns, fixed = {}, {}
+    for name, spec in priors.items():
+        what = f"the prior of {name!r}"
+        if isinstance(spec, Jeffreys | OnVariance):
+            raise TypeError(f"{what} is meant for a standard deviation. Use a pm.X.dist()")
+        if is_prior(spec) or callable(spec) or spec is None:
+            if name in _RESERVED or name.startswith(("noise_sd", "discrepancy_", "embedding_")):
+                raise ValueError(f"the parameter name {name!r} is one of the model's own: rename it")
+            unknowns[name] = Prior.checked(spec, what)
+        else:
+            values = numbers(spec, f"the fixed value of {name!r}")
+            if np.isnan(values).any():
+                raise ValueError(f"the fixed value of {name!r} is NaN")
+            fixed[name] = values if values.ndim else spec
+    return unknowns, fixed
+
+
+def _match_outputs(data: Observations, response: Response) -> tuple[Observations, Response]:
+    """Pair y's columns with the simulator's outputs. Those that y lacks are never observed."""
+    simulated, measured = list(response.outputs), list(data.outputs or [None])
+    if len(simulated) == len(measured) == 1 and None in simulated + measured:
+        return Observations(data.x, data.values, None), response
+    by_position = simulated == list(range(len(simulated))) and measured != simulated
+    if by_position or not set(measured) <= set(simulated):
+        has = f"the outputs {measured}" if data.outputs else "one output"
+        gives = "one output" if simulated == [None] else f"the outputs {simulated}"
+        raise ValueError(
+            f"y has {has}, but the simulator returns {gives}. Match the columns of an array y by "
+            "returning an (n, k) array, and those of a DataFrame or dict by returning a dict"
+        )
+    outputs = measured + [name for name in simulated if name not in measured]
+    unseen = np.full((data.x.size, len(outputs) - len(measured)), np.nan)
+    values = numbers(np.hstack([data.values, unseen]), "y")
+    return Observations(data.x, values, tuple(outputs)), _in_order(response, outputs)
+
+
+def _in_order(response: Response, names: list) -> Response:
+    outputs = {name: response.outputs[name] for name in names}
+    return Response(response.placeholders, outputs, response.size)
