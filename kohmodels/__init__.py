@@ -1,0 +1,32 @@
+"""Bayesian calibration of simulators that are known to be wrong, as PyMC models."""
+
+from importlib.metadata import version
+
+from kohmodels import kernels
+from kohmodels.analysis import add_posterior_predictive, predict, score, variance_budget
+from kohmodels.discrepancy import Curvature, Discrepancy, Slope, Value
+from kohmodels.gaussian.truncated import TruncatedMvNormal
+from kohmodels.models import gp_discrepancy, model, no_discrepancy
+from kohmodels.priors import Jeffreys, on_variance
+from kohmodels.problem import Problem
+
+__version__ = version("kohmodels")
+
+__all__ = [
+    "Curvature",
+    "Discrepancy",
+    "Jeffreys",
+    "Problem",
+    "Slope",
+    "TruncatedMvNormal",
+    "Value",
+    "add_posterior_predictive",
+    "gp_discrepancy",
+    "kernels",
+    "model",
+    "no_discrepancy",
+    "on_variance",
+    "predict",
+    "score",
+    "variance_budget",
+]

@@ -1,5 +1,6 @@
 """Users' x and y, in whatever containers, as checked arrays."""
 
+import re
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -135,6 +136,14 @@ class Inputs:
         if missing := [name for name in names if name not in self.columns]:
             raise ValueError(f"x has no column {missing[0]!r}; it has {list(self.columns)}")
         return np.column_stack([numbers(self.columns[name], f"x[{name!r}]") for name in names])
+
+    def numeric(self) -> tuple[Hashable, ...]:
+        """Return the names of the columns that hold numbers, or text that was meant as numbers."""
+        return tuple(
+            name
+            for name, column in self.columns.items()
+            if column.dtype.kind in "fb" or re.fullmatch(r"\s*[-+]?\d*[.,]\d+\s*", str(column[0]))
+        )
 
     def like(self, x: Any) -> "Inputs":
         """Read new points, and hand them to the simulator in the same form as these."""

@@ -32,7 +32,9 @@ def read_noise(
     else:
         values = numbers(aligned(noise, labels, "noise"), "noise")
         if count > 1 and values.shape == (size,) == (count,):
-            raise ValueError(f"noise has {size} values: by point or by output? Give a dict by output")
+            raise ValueError(
+                f"noise has {size} values: by point or by output? Give a dict by output"
+            )
         by_output = count > 1 and values.shape in ((count,), (size, count))
         specs = list(values.T) if by_output else [values] * count
     return tuple(_one(spec, observed[:, k], labels) for k, spec in enumerate(specs))
@@ -70,7 +72,9 @@ def register_noise(
     def add(name: str, outputs: list[int], dims: tuple[str, ...]) -> Array:
         scale, first = (np.array([v[k] for k in outputs]) for v in (size, start))
         scale, first = (scale, first) if dims else (scale[0], first[0, ...])
-        return register_scale(name, specs[outputs[0]], pm.HalfNormal.dist(stored(scale)), first, dims)
+        return register_scale(
+            name, specs[outputs[0]], pm.HalfNormal.dist(stored(scale)), first, dims
+        )
 
     if len(unknown) == len(data.rows) and len({id(specs[k]) for k in unknown}) == 1:
         together = add("noise_sd", unknown, dims)
@@ -92,5 +96,7 @@ def noise_variance(sds: Sequence[Array], data: Observations) -> Array:
         if isinstance(sd, np.ndarray):
             parts.append(stored(np.broadcast_to(sd, data.x.size)[rows] ** 2))
         else:
-            parts.append(pt.full(stored(len(rows)).astype(int), sd**2) if sd.ndim == 0 else sd[rows] ** 2)
+            parts.append(
+                pt.full(stored(len(rows)).astype(int), sd**2) if sd.ndim == 0 else sd[rows] ** 2
+            )
     return pt.concatenate(parts)

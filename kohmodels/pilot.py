@@ -95,9 +95,15 @@ def _prior_frame(prior: Prior) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     value = pt.tensor(shape=prior.shape)
     (free,) = batched([value], [prior.to_free(value)])(prior.draws)
     # A vague prior's draws can round onto its bound, which is infinitely far away on this scale.
-    low, middle, high = np.quantile(np.nan_to_num(free, posinf=40, neginf=-700), [0.16, 0.5, 0.84], 0)
+    low, middle, high = np.quantile(
+        np.nan_to_num(free, posinf=40, neginf=-700), [0.16, 0.5, 0.84], 0
+    )
     centre = evaluate([prior.to_free(prior.typical)])[0]
-    return np.where(np.abs(centre - middle) < (high - low) / 4, centre, middle), (high - low) / 2, np.ones_like(middle)
+    return (
+        np.where(np.abs(centre - middle) < (high - low) / 4, centre, middle),
+        (high - low) / 2,
+        np.ones_like(middle),
+    )
 
 
 def _candidates(proper: np.ndarray) -> np.ndarray:

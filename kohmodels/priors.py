@@ -111,7 +111,9 @@ class Prior:
         """The bounds of each entry."""
         if self.dist.owner.op.ndim_supp > 0:
             simplex = self.free_shape != self.shape
-            return np.full(self.shape, 0 if simplex else -np.inf), np.full(self.shape, 1 if simplex else np.inf)
+            return np.full(self.shape, 0 if simplex else -np.inf), np.full(
+                self.shape, 1 if simplex else np.inf
+            )
         ends = [self.from_free(pt.full(self.shape, end)) for end in (-np.inf, np.inf)]
         low, high = evaluate(ends)
         # A variable bounded only above falls as its free coordinate rises.
@@ -223,7 +225,9 @@ def check_scale(spec: Any, what: str, *, zero: bool = False) -> Any:
     except (TypeError, ValueError):
         raise TypeError(f"{what} must be a number or a pm.X.dist() prior, got {spec!r}") from None
     if not np.all(np.isfinite(values) & ((values >= 0) if zero else (values > 0))):
-        raise ValueError(f"{what} must be finite and {'0 or more' if zero else 'positive'}, got {spec}")
+        raise ValueError(
+            f"{what} must be finite and {'0 or more' if zero else 'positive'}, got {spec}"
+        )
     return values
 
 
@@ -234,15 +238,15 @@ def register_scale(
 
     The default prior, and an improper one, start at `start`; any other at its own centre.
     """
-    shape, where = start.shape, {"dims": tuple(dims) or None}
+    shape, where = start.shape, tuple(dims) or None
     if isinstance(spec, OnVariance):
         variance = register_scale(f"{name}_squared", spec.prior, default, start**2, dims)
-        return pm.Deterministic(name, pt.sqrt(variance), **where)
+        return pm.Deterministic(name, pt.sqrt(variance), dims=where)
     if spec is None or isinstance(spec, Jeffreys):
         rng = pt.random.shared_rng(seed=None)
         jeffreys = JeffreysRV()(size=shape, rng=rng, return_next_rng=True)[1]
         dist = change_dist_size(default, shape) if spec is None else jeffreys
-        return register(name, dist, centre=np.log(start), **where)
+        return register(name, dist, centre=np.log(start), dims=where)
     if _belongs_to_model(spec):
         return pt.broadcast_to(spec, shape).astype("float64")
     given = Prior(spec).shape if is_prior(spec) else spec.shape
@@ -252,7 +256,7 @@ def register_scale(
         return stored(np.broadcast_to(spec.squeeze() if spec.size == 1 else spec, shape))
     improper = Prior(spec).draws is None
     centre = np.log(start) if improper else None
-    return register(name, change_dist_size(spec, shape), centre=centre, **where)
+    return register(name, change_dist_size(spec, shape), centre=centre, dims=where)
 
 
 def _belongs_to_model(spec: Any) -> bool:

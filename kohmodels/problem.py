@@ -92,12 +92,26 @@ class Problem:
     @property
     def priors(self) -> Mapping[str, Any]:
         """Each parameter's prior, or its fixed value."""
-        return MappingProxyType({k: prior.dist for k, prior in self.unknowns.items()} | {**self.fixed})
+        return MappingProxyType(
+            {k: prior.dist for k, prior in self.unknowns.items()} | {**self.fixed}
+        )
 
     def respond(self, x: Inputs) -> Response:
         """Return the simulator at other points, with its outputs in this problem's order."""
+        if x is self.data.x:
+            return self.response
         response = Response.of(self.simulator, x, self.pilot.values, self.fixed)
         return _in_order(response, list(self.response.outputs))
+
+    def other_quantity(self, function: Callable, x: Inputs) -> Response:
+        """Return another function of some or all of the parameters, with any number of values."""
+        simulator = Traced(function)
+        names = simulator.accepted(list(self.priors))
+        simulator.check_names(names)
+        example, fixed = (
+            {k: v for k, v in d.items() if k in names} for d in (self.pilot.values, self.fixed)
+        )
+        return Response.of(simulator, x, example, fixed, any_size=True)
 
     def __repr__(self) -> str:
         outputs = f" of {list(self.data.outputs)}" if self.data.outputs else ""
@@ -117,7 +131,9 @@ def _read_priors(priors: Mapping[str, Any]) -> tuple[dict[str, Prior], dict[str,
             raise TypeError(f"{what} is meant for a standard deviation. Use a pm.X.dist()")
         if is_prior(spec) or callable(spec) or spec is None:
             if name in _RESERVED or name.startswith(("noise_sd", "discrepancy_", "embedding_")):
-                raise ValueError(f"the parameter name {name!r} is one of the model's own: rename it")
+                raise ValueError(
+                    f"the parameter name {name!r} is one of the model's own: rename it"
+                )
             unknowns[name] = Prior.checked(spec, what)
         else:
             values = numbers(spec, f"the fixed value of {name!r}")

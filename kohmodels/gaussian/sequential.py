@@ -89,7 +89,9 @@ def walk(box: Matrix, record: Matrix) -> float:
 
 
 @helper
-def walk_adjoint(box: Matrix, record: Matrix, weight_bar: float, x_bar: Vector, bar: Matrix) -> None:
+def walk_adjoint(
+    box: Matrix, record: Matrix, weight_bar: float, x_bar: Vector, bar: Matrix
+) -> None:
     """Add a walk's gradient to `bar`. On return, `x_bar` holds the gradient in each cut normal."""
     for i in range(box.shape[1] - 1, -1, -1):
         z_bar = x_bar[i] - weight_bar * box[TILT, i]

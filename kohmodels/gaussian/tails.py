@@ -76,7 +76,9 @@ def moments(low: float, high: float) -> tuple[float, float, float, float]:
     if near > 50 and width * near > 30:  # Nearly exponential; it would cancel here too.
         r = 1 / near**2
         mean, variance = near * (1 + r * (1 - 2 * r * (1 - 5 * r))), r * (1 - 6 * r)
-        return (mean, variance, 1 - variance, 0.0) if low > 0 else (-mean, variance, 0.0, 1 - variance)
+        return (
+            (mean, variance, 1 - variance, 0.0) if low > 0 else (-mean, variance, 0.0, 1 - variance)
+        )
     whole = log_mass(low, high)
     at_low, at_high = math.exp(log_pdf(low) - whole), math.exp(log_pdf(high) - whole)
     mean = at_low - at_high

@@ -27,7 +27,9 @@ class TruncatedMvNormalRV(SymbolicRandomVariable):
     _print_name = ("TruncatedMvNormal", r"\operatorname{TruncatedMvNormal}")
 
     @classmethod
-    def rv_op(cls, *parameters: TensorVariable, size: Any = None, rng: Any = None) -> TensorVariable:
+    def rv_op(
+        cls, *parameters: TensorVariable, size: Any = None, rng: Any = None
+    ) -> TensorVariable:
         rng = pt.random.shared_rng(seed=None) if rng is None else rng
         size = normalize_size_param(size)
         inner = [parameter.type() for parameter in parameters]

@@ -207,7 +207,7 @@ def _numba_type(kind: Any, readonly: bool) -> Any:
 
 
 def _fingerprint(function: Callable) -> str:
-    """Hash a function with the helpers and constants it uses, so that no edit meets a stale cache."""
+    """Hash a function with the helpers and constants it uses, so no edit meets a stale cache."""
     parts = [inspect.getsource(function), str(sorted(_OPTIONS))]
     scopes = [function.__globals__]
     for name in function.__code__.co_names:

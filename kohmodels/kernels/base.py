@@ -53,6 +53,10 @@ class Kernel(Tree, pm.gp.cov.BaseCovariance, ABC):
         """The length of a squared exponential as hard to interpolate; None if no basis suits."""
         return None
 
+    def is_resolved_above(self, shortest: float) -> bool:
+        """Tell whether a basis that resolves this length will do for nearly all of the prior."""
+        return False
+
     def require(self, order: int) -> None:
         """Refuse a derivative that the process lacks."""
         if order > self.smoothness:
@@ -69,14 +73,16 @@ class Kernel(Tree, pm.gp.cov.BaseCovariance, ABC):
         orders: tuple[int, int] = (0, 0),
         along: tuple[int, int] = (0, 0),
     ) -> TensorVariable:
-        """Return Cov(∂ᵐf(X), ∂ⁿf(Xs)) for `orders` (m, n), each `along` one of the kernel's inputs."""
+        """Return Cov(∂ᵐf(X), ∂ⁿf(Xs)) for `orders` (m, n), each `along` one of the inputs."""
         if not set(orders) <= {0, 1, 2}:
             raise ValueError(f"orders must be 0, 1 or 2, got {orders}")
         self.require(max(orders))
         rows = functionals(self._points(X), orders[0], along[0])
         if Xs is None and orders == (0, 0):
             return self.block(rows)
-        return self.block(rows, functionals(self._points(X if Xs is None else Xs), orders[1], along[1]))
+        return self.block(
+            rows, functionals(self._points(X if Xs is None else Xs), orders[1], along[1])
+        )
 
     def diag(self, X: Any) -> TensorVariable:
         """Return the variance at each row of X."""

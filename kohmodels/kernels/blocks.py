@@ -37,7 +37,11 @@ def _profile(profile: int, s: float, order: int) -> float:
         return value * (3 + t * (3 + t) if rung == 0 else 1 + t if rung == 1 else 1.0)
     if t < 1e-30:
         return 0.0  # These rungs diverge, but only ever multiply higher powers of the lag.
-    return value / t * (1.0 if rung == 3 else (1 + t) / t**2 if rung == 4 else (3 + t * (3 + t)) / t**4)
+    return (
+        value
+        / t
+        * (1.0 if rung == 3 else (1 + t) / t**2 if rung == 4 else (3 + t * (3 + t)) / t**4)
+    )
 
 
 @helper

@@ -13,7 +13,14 @@ from kohmodels.graphs.store import stored
 from kohmodels.graphs.trees import changed
 from kohmodels.kernels import blocks
 from kohmodels.kernels.base import Kernel, Scales
-from kohmodels.priors import Jeffreys, OnVariance, check_scale, is_distribution, register_scale
+from kohmodels.priors import (
+    Jeffreys,
+    OnVariance,
+    Prior,
+    check_scale,
+    is_distribution,
+    register_scale,
+)
 
 # The default length is log-normal: its median is this share of the span, and this is its log sd.
 _LENGTH_SHARE, _LENGTH_SPREAD = 0.5, 0.8
@@ -79,7 +86,9 @@ class Stationary(Kernel):
     def block(self, rows: Array, columns: Array | None = None) -> Array:
         symmetric = columns is None
         others = rows if symmetric else columns
-        return blocks.covariance(rows, others, self.amplitude, self.length, self.profile, int(symmetric))
+        return blocks.covariance(
+            rows, others, self.amplitude, self.length, self.profile, int(symmetric)
+        )
 
     def variance(self, points: Array) -> Array:
         return self.amplitude**2 * namespace(points, self.amplitude).ones(points.shape[0])
@@ -92,9 +101,13 @@ class Stationary(Kernel):
 
     def _known(self, X: Any) -> Self:
         """Return this kernel with a length for each input, as ``pm.gp`` needs it."""
-        amplitude = 1.0 if self.amplitude is None else self.amplitude
+        amplitude: Any = 1.0 if self.amplitude is None else self.amplitude
         for value in (amplitude, self.length):
-            if value is None or isinstance(value, OnVariance) or (is_distribution(value) and not value.name):
+            if (
+                value is None
+                or isinstance(value, OnVariance)
+                or (is_distribution(value) and not value.name)
+            ):
                 raise TypeError(
                     "as a pm.gp covariance, a kernel takes numbers or the model's own variables "
                     f"for its amplitude and length, not priors or defaults; got {value!r}"
@@ -112,6 +125,10 @@ class SquaredExponential(Stationary):
     @property
     def resolution(self) -> Array:
         return self.length
+
+    def is_resolved_above(self, shortest: float) -> bool:
+        lengths = Prior(self.length).draws if is_distribution(self.length) else self.length
+        return not isinstance(lengths, np.ndarray) or bool(np.median(lengths) > shortest)
 
 
 class Matern52(Stationary):

@@ -56,7 +56,7 @@ class Response:
         if x.given is None and size == 1 and len(shapes.get(None, ())) == 1:
             tensors, shapes = {None: tensors[None][None]}, {None: (1, *shapes[None])}
         if len(shape := shapes.get(None, ())) == 2 and shape[0] == size and shape[1] > 1:
-            if shape[1] == size and np.shape(x.given) == (size, 1):
+            if shape[1] == size and getattr(x.given, "shape", None) == (size, 1):
                 raise ValueError(_wrong_shape(None, shape, size))
             tensors = {k: tensors[None][:, k] for k in range(shape[1])}
             shapes = dict.fromkeys(tensors, (size,))

@@ -105,7 +105,9 @@ class Tracer(NDArrayOperatorsMixin):
         return reduce(lambda a, b: a * b, self.shape, 1)
 
     def reshape(self, *shape: Any) -> "Tracer":
-        return Tracer(self.tensor.reshape(unwrap(np.atleast_1d(*shape) if len(shape) == 1 else shape)))
+        return Tracer(
+            self.tensor.reshape(unwrap(np.atleast_1d(*shape) if len(shape) == 1 else shape))
+        )
 
     def __len__(self) -> int:
         return pt.get_vector_length(self.tensor) if self.ndim == 1 else self.shape[0]

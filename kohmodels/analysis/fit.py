@@ -1,0 +1,118 @@
+"""A model together with its posterior draws."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import xarray as xr
+from pytensor.graph.traversal import ancestors
+
+from kohmodels.graphs.evaluation import batched
+from kohmodels.graphs.trees import split
+from kohmodels.observed import Calibration, calibration_of
+
+_CHUNK_NUMBERS = 2**21  # How many numbers one batch of draws should produce.
+_OURS = ("noise_sd", "discrepancy_", "embedding_")
+
+
+class Normals:
+    """A source of standard normals for graphs over draws: each draw gets its own."""
+
+    def __init__(self, rng: np.random.Generator) -> None:
+        self.rng = rng
+        self.placeholders: list[pt.TensorVariable] = []
+
+    def __call__(self, shape: tuple[int, ...]) -> pt.TensorVariable:
+        self.placeholders.append(pt.tensor(dtype="float64", shape=shape))
+        return self.placeholders[-1]
+
+    def values(self, count: int) -> list[np.ndarray]:
+        return [self.rng.standard_normal((count, *p.type.shape)) for p in self.placeholders]
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A posterior that is known to belong to the model."""
+
+    model: pm.Model
+    name: str  #: Of the observed variable
+    calibration: Calibration
+    posterior: xr.Dataset
+
+    @classmethod
+    def of(cls, model: pm.Model, idata: xr.DataTree, var_name: str | None = None) -> "Fit":
+        name, calibration = calibration_of(model, var_name)
+        if not isinstance(idata, xr.DataTree) or "posterior" not in idata.children:
+            raise TypeError("idata must be the result of pm.sample, with a posterior group")
+        posterior = idata["posterior"].to_dataset()
+        for dim in ("draw", "chain"):  # Selecting one chain or draw drops its dimension.
+            posterior = posterior if dim in posterior.dims else posterior.expand_dims(dim)
+        fit = cls(model, name, calibration, posterior.transpose("chain", "draw", ...))
+        if reason := fit._mismatch(idata):
+            raise ValueError(f"the fit does not belong to this model: {reason}")
+        return fit
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.posterior.sizes["chain"], self.posterior.sizes["draw"]
+
+    @property
+    def count(self) -> int:
+        return self.shape[0] * self.shape[1]
+
+    def batches(
+        self, tree: Any, normals: Normals | None = None, width: int = 1
+    ) -> Iterator[tuple[slice, Any, list[np.ndarray]]]:
+        """Evaluate a tree's tensors over the draws, a batch at a time.
+
+        Yields the batch's place, the tree's skeleton, and its values with a leading axis of draws.
+        `width` is about how many numbers the graph holds for one draw.
+        """
+        skeleton, tensors = split(tree)
+        free = self.model.free_RVs
+        used = set(ancestors(tensors, blockers=free))
+        variables = [variable for variable in free if variable in used]
+        function = batched([*variables, *(normals.placeholders if normals else [])], tensors)
+        draws = [self._draws(variable) for variable in variables]
+        step = max(1, _CHUNK_NUMBERS // width)
+        for start in range(0, self.count, step):
+            place = slice(start, min(start + step, self.count))
+            size = place.stop - start
+            values = function(
+                *[d[place] for d in draws], *(normals.values(size) if normals else [])
+            )
+            yield place, skeleton, [np.broadcast_to(v, (size, *v.shape[1:])) for v in values]
+
+    def _draws(self, variable: pt.TensorVariable) -> np.ndarray:
+        values = self.posterior[variable.name].to_numpy().astype(variable.dtype)
+        return values.reshape(self.count, *values.shape[2:])
+
+    def _mismatch(self, idata: xr.DataTree) -> str | None:
+        model, posterior = self.model, self.posterior
+        for variable in model.free_RVs:
+            if variable.name not in posterior:
+                return f"it has no draws of {variable.name!r}"
+            if not _fits(posterior[variable.name].shape[2:], variable.type.shape):
+                return f"its {variable.name!r} has another shape"
+        for name in map(str, posterior.data_vars):
+            if name.startswith(_OURS) and not name.endswith("__") and name not in model.named_vars:
+                return f"the model has no {name!r}"
+        for dim in set(posterior.dims) & set(model.coords):
+            labels = model.coords[dim]
+            if labels is not None and list(map(str, labels)) != list(
+                map(str, posterior[dim].values)
+            ):
+                return f"its {dim!r} is {list(posterior[dim].values)}, not {list(labels)}"
+        seen = idata["observed_data"].get(self.name) if "observed_data" in idata.children else None
+        if seen is not None and not np.array_equal(seen, self.calibration.data.vector):
+            return "it was fitted to other observations"
+        return None
+
+
+def _fits(shape: Sequence[int], static: Sequence[int | None]) -> bool:
+    return len(shape) == len(static) and all(
+        b in (a, None) for a, b in zip(shape, static, strict=True)
+    )

@@ -1,0 +1,209 @@
+"""One output's discrepancy, integrated out: data, constraints and targets in one covariance.
+
+With k the constrained functionals, p(y | k) = p(y) p(k | y) / p(k). So the large factorisation
+ignores the constraints, and they cost only small ones.
+"""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+
+import numpy as np
+
+from kohmodels.discrepancy.knowledge import Knowledge
+from kohmodels.discrepancy.sites import MOST_SITES, Sites
+from kohmodels.gaussian.conditioning import Conditioned, condition, draw, marginals
+from kohmodels.gaussian.terms import Solved
+from kohmodels.graphs.routines import Array, namespace
+from kohmodels.graphs.trees import Tree
+from kohmodels.kernels import Kernel
+from kohmodels.kernels.functionals import AXIS
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """The inputs that δ depends on. Points count from the centre, to keep their digits."""
+
+    inputs: tuple[Hashable, ...]
+    centre: np.ndarray
+    spans: np.ndarray
+
+
+@dataclass(frozen=True)
+class Targets:
+    """Points at which to predict δ."""
+
+    sites: Sites
+    constrained: tuple[np.ndarray, np.ndarray]  #: Rows whose value is a constraint's, and which
+
+
+@dataclass(frozen=True)
+class Process(Tree):
+    """A Gaussian process at the observed points, given its constrained functionals."""
+
+    kernel: Kernel
+    sites: Sites
+    frame: Frame
+    knowledge: Knowledge
+    table: Array  #: The constrained functionals
+    known: Array = None  #: Their values: pinned, then sampled between their bounds
+
+    def solve(self, residuals: Array, diagonal: Array) -> Solved:
+        """Solve with δ's covariance plus a diagonal."""
+        merged = _Merged.of(self.sites, residuals, diagonal)
+        data = self._given_data(merged, self.table, len(self.knowledge.table))
+        count = residuals.shape[0]
+        if self.known is None:
+            return merged.by_row(Solved(data.logdet, data.gram, data.weights, data.precision))
+        after, logdet, gram = self._given_known(data)
+        links = data.weights[count:]
+        weights = data.weights[:count] - after.weights @ links
+        precision = data.precision + (links * (after.node_precision @ links)).sum(axis=0)
+        return merged.by_row(Solved(logdet, gram, weights, precision))
+
+    def bounded_prior(self) -> tuple[Array, Array]:
+        """Return the mean and the covariance of the bounded functionals, given the pinned ones."""
+        return given_pins(self.kernel.block(self.table), self.pins, len(self.knowledge.lower))
+
+    def bounded_posterior(self, residuals: Array, diagonal: Array) -> tuple[Array, Array]:
+        """Return the same given the data too, as if there were no bounds."""
+        merged = _Merged.of(self.sites, residuals, diagonal)
+        data = self._given_data(merged, self.table, len(self.knowledge.table))
+        pinned, centre = len(self.knowledge.values), data.shift[0]
+        offsets = None if self.pins is None else self.pins - centre[:pinned]
+        shift, covariance = given_pins(data.covariance, offsets, len(self.knowledge.lower))
+        return centre[pinned:] + shift, covariance
+
+    @property
+    def pins(self) -> Array:
+        return self.known[: len(self.knowledge.values)] if len(self.knowledge.values) else None
+
+    def prior(self, table: Array) -> tuple[Array, Array]:
+        """Return the mean and the covariance of some functionals, given the constrained ones."""
+        everything = namespace(self.table, table).concatenate([self.table, table])
+        return given_pins(self.kernel.block(everything), self.known, table.shape[0])
+
+    def draw(self, normals: Callable) -> Array:
+        """Return a new δ at the observed points."""
+        table, _ = self.sites.standing_for(self.kernel, self.table[:0])
+        mean, covariance = self.prior(table)
+        scale = self.kernel.variance(table[:, :AXIS])
+        return self.sites.spread(draw(mean, covariance, scale, normals(mean.shape), self.sites.t))
+
+    def targets(self, points: np.ndarray) -> Targets:
+        """Prepare (n, d) points for :meth:`posterior`."""
+        points = points - self.frame.centre
+        return Targets(Sites.of(points), self.knowledge.values_at(points, self.frame.spans))
+
+    def posterior(self, residuals: Array, diagonal: Array, targets: Targets) -> "Posterior":
+        """Condition δ at the targets on each row of residuals. For NumPy values only."""
+        merged = _Merged.of(self.sites, residuals, diagonal)
+        table, too_many = targets.sites.standing_for(self.kernel, self.table[:0])
+        if too_many or len(table) > MOST_SITES:
+            raise ValueError(
+                f"one curve through {len(targets.sites.t)} distinct points needs a dense "
+                f"covariance, and the limit is {MOST_SITES}. Predict at fewer points"
+            )
+        kept = np.concatenate([self.table, table])
+        data = self._given_data(merged, kept, len(kept), brief=True)
+        gram, means, covariance = data.gram, data.shift, data.covariance
+        if self.known is not None:
+            after, _, gram = self._given_known(data, len(table))
+            means, covariance = means[:, len(self.known) :] + after.shift, after.covariance
+        scale = self.kernel.variance(table[:, :AXIS])
+        return Posterior(gram + merged.scatter, means, covariance, scale, targets, self.known)
+
+    def _given_data(
+        self, merged: "_Merged", kept: Array, count: int, brief: bool = False
+    ) -> Conditioned:
+        """Condition the kept functionals on the data."""
+        table, too_many = self.sites.standing_for(self.kernel, kept)
+        covariance = self.kernel.block(table)
+        data = condition(
+            merged.residuals, covariance, count, merged.diagonal, self.sites.t, brief=brief
+        )
+        return data._replace(logdet=data.logdet + too_many)
+
+    def _given_known(self, data: Conditioned, others: int = 0) -> tuple[Conditioned, Array, Array]:
+        """Condition on the constrained values too. Return y's log determinant and Gram matrix."""
+        first = namespace(data.gram).eye(data.gram.shape[0], 1)
+        offsets = first * self.known - data.shift[:, : len(self.knowledge.table)]
+        after = condition(offsets, data.covariance, others)
+        before = condition(self.known[None], self.kernel.block(self.table), 0)
+        gram = data.gram + after.gram - first * first.T * before.gram[0, 0]
+        return after, data.logdet + after.logdet - before.logdet, gram
+
+
+def given_pins(covariance: Array, values: Array, others: Array) -> tuple[Array, Array]:
+    """Return the moments of the last entries of a centred normal, given the first ones, if any."""
+    if values is None:
+        return namespace(covariance).zeros(others), covariance
+    given = condition(values[None], covariance, others)
+    return given.shift[0], given.covariance
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """δ at some targets, given residuals r − Fᵀw: the first row less a mix of the others."""
+
+    gram: np.ndarray
+    means: np.ndarray  #: A row for r and for each row of F, at the functionals that stand in
+    covariance: np.ndarray
+    scale: np.ndarray
+    targets: Targets
+    known: np.ndarray | None
+
+    def marginals(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return each row's mean at the targets, and the variance."""
+        sites, (here, rows) = self.targets.sites, self.targets.constrained
+        means, variance = map(sites.spread, marginals(self.means, self.covariance, sites.t))
+        if self.known is not None:
+            means[:, here], variance[here] = 0.0, 0.0
+            means[0, here] = self.known[rows]
+        return means, np.maximum(variance, 0)
+
+    def draw(self, mix: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Return one curve, for this mix (1, −w) of the rows."""
+        sites, (here, rows) = self.targets.sites, self.targets.constrained
+        normals = rng.standard_normal(len(self.scale))
+        curve = sites.spread(draw(mix @ self.means, self.covariance, self.scale, normals, sites.t))
+        if self.known is not None:
+            curve[here] = self.known[rows]  # Exactly, where the nuggets leave it only nearly so.
+        return curve
+
+
+@dataclass(frozen=True)
+class _Merged:
+    """Replicates as their precision-weighted means, which are all that δ is seen through."""
+
+    sites: Sites
+    residuals: Array
+    diagonal: Array
+    row_diagonal: Array = None
+    deviations: Array = None  #: Of each row from its site's mean
+
+    @classmethod
+    def of(cls, sites: Sites, residuals: Array, diagonal: Array) -> "_Merged":
+        if sites.index is None:
+            return cls(sites, residuals, diagonal)
+        variance = 1 / sites.sums(1 / diagonal[None])[0]
+        means = sites.sums(residuals / diagonal) * variance
+        return cls(sites, means, variance, diagonal, residuals - sites.spread(means))
+
+    @property
+    def scatter(self) -> Array:
+        """The part of the Gram matrix that lies within sites."""
+        if self.deviations is None:
+            return 0.0
+        return (self.deviations / self.row_diagonal) @ self.deviations.T
+
+    def by_row(self, by_site: Solved) -> Solved:
+        if self.deviations is None:
+            return by_site
+        log, spread = namespace(self.diagonal).log, self.sites.spread
+        share = spread(self.diagonal) / self.row_diagonal
+        return Solved(
+            by_site.logdet + log(self.row_diagonal).sum() - log(self.diagonal).sum(),
+            by_site.gram + self.scatter,
+            self.deviations / self.row_diagonal + share * spread(by_site.weights),
+            (1 - share) / self.row_diagonal + share**2 * spread(by_site.precision),
+        )

@@ -1,0 +1,137 @@
+"""The observed variable of a model, which also carries what the analyses need to know.
+
+ArviZ wants a leave-one-out term for each observation, and the sampler wants the joint density. So
+y's own log density is the vector of those terms, and where observations are dependent a potential
+holds the joint density less their sum. The total is exact, and the compiler cancels the terms.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.distribution import SymbolicRandomVariable
+from pymc.logprob.abstract import _logprob
+from pytensor.tensor import TensorVariable
+
+from kohmodels.data import Inputs, Observations
+from kohmodels.gaussian.terms import Gaussian
+from kohmodels.graphs.routines import Array
+from kohmodels.graphs.store import stored_indices
+from kohmodels.graphs.trees import Tree, join, split
+from kohmodels.problem import Problem
+from kohmodels.simulators import Response
+
+
+class Density(Protocol):
+    """The distribution of the observations, given the model's other variables."""
+
+    @property
+    def independent(self) -> bool:
+        """Whether the pointwise terms sum to the joint density."""
+
+    def pointwise(self, y: Array) -> Array:
+        """Return log p(yᵢ | y₋ᵢ) for each i."""
+
+    def joint(self, y: Array) -> Array:
+        """Return log p(y)."""
+
+    def draw(self, normals: Callable) -> Array:
+        """Return new observations, given a source of standard normals of any shape."""
+
+
+@dataclass(frozen=True)
+class Spread(Tree):
+    """One source's error at new points. Arrays end in (outputs, points)."""
+
+    source: str  #: Its share of the variance budget
+    mean: Array = 0.0
+    variance: Array = 0.0  #: Of the part that the data say nothing about
+    sample: Array = 0.0  #: A draw of that part, mean included
+    factor: Array = None  #: The loadings on normals that are shared with the observations
+    evaluations: int = 1  #: How often it runs the simulator
+
+
+@dataclass(frozen=True)
+class Calibration(Tree):
+    """Everything that a model says about its observations."""
+
+    data: Observations
+    density: Any
+    noise: tuple  #: Each output's sd, or None where nothing is known of it
+    problem: Problem | None = None
+    parameters: Mapping[str, Array] = field(default_factory=dict)
+    fitted: tuple | None = None  #: In a user's own model, which has no problem: the mean at x
+
+    @property
+    def gaussian(self) -> Gaussian:
+        return self.density
+
+    def spreads(self, response: Response, x: Inputs, normals: Callable | None) -> tuple:
+        return ()
+
+
+class ObservedRV(SymbolicRandomVariable):
+    """Takes a calibration's tensors as inputs, so a copied or altered model keeps them right."""
+
+    name = "calibration"
+    _print_name = ("Calibration", r"\operatorname{Calibration}")
+    skeleton: Calibration
+
+    def dist_params(self, node: Any) -> Sequence:
+        return [pt.add(*[tensor.sum() for tensor in node.inputs[1:]], 0)]
+
+
+@_logprob.register(ObservedRV)
+def _(op: ObservedRV, values: Sequence, rng: Any, *tensors: TensorVariable, **_: Any) -> Array:
+    return join(op.skeleton, tensors).density.pointwise(values[0])
+
+
+def observe(name: str, calibration: Calibration, values: TensorVariable) -> TensorVariable:
+    """Add the observed variable to the current model."""
+    model, rng = pm.modelcontext(None), pt.random.shared_rng(seed=None)
+    skeleton, tensors = split(calibration)
+    inner, rngs = [tensor.type() for tensor in tensors], [rng]
+
+    def normals(shape: Sequence) -> TensorVariable:
+        following, drawn = pt.random.normal(size=shape, rng=rngs[-1], return_next_rng=True)
+        rngs.append(following)
+        return drawn
+
+    drawn = join(skeleton, inner).density.draw(normals)
+    op = ObservedRV([rng, *inner], [rngs[-1], drawn], ndim_supp=1)
+    op.skeleton = skeleton
+    dim = "observation" if name == "y" else f"{name}_observation"
+    model.add_coord(dim, calibration.data.positions)
+    y = model.register_rv(op(rng, *tensors)[1], name, observed=values, dims=(dim,))
+    if not calibration.density.independent:
+        joint = calibration.density.joint(y)
+        rest = (
+            pt.switch(pt.isnan(joint), -float("inf"), joint)
+            - calibration.density.pointwise(y).sum()
+        )
+        pm.Potential(f"{name}_dependence", rest)
+    return y
+
+
+def calibration_of(model: pm.Model, var_name: str | None = None) -> tuple[str, Calibration]:
+    """Return the name of a model's observed variable, and its calibration."""
+    if not isinstance(model, pm.model.BaseModel):
+        raise TypeError(f"model must be the pm.Model that was sampled, got {type(model).__name__}")
+    found = {y.name: y for y in model.observed_RVs if isinstance(y.owner.op, ObservedRV)}
+    if not found:
+        raise ValueError("the model has no observations from a kohmodels factory or part")
+    if var_name not in found and (var_name is not None or len(found) > 1):
+        raise ValueError(f"var_name must be one of the observed variables {list(found)}")
+    y = found[var_name or next(iter(found))]
+    return y.name, join(y.owner.op.skeleton, y.owner.inputs[1:])
+
+
+def observed_part(outputs: Sequence[Array], data: Observations) -> Array:
+    """Return each output's values at its observed rows, as one vector along the last axis."""
+    parts = [
+        outputs[k] if len(rows) == data.x.size else outputs[k][..., stored_indices(rows)]
+        for k, rows in data.rows.items()
+    ]
+    return pt.concatenate(parts, axis=-1)
