@@ -2,11 +2,11 @@
 
 from importlib.metadata import version
 
-from kohmodels import kernels
+from kohmodels import embeddings, kernels, likelihoods
 from kohmodels.analysis import add_posterior_predictive, predict, score, variance_budget
 from kohmodels.discrepancy import Curvature, Discrepancy, Slope, Value
 from kohmodels.gaussian.truncated import TruncatedMvNormal
-from kohmodels.models import gp_discrepancy, model, no_discrepancy
+from kohmodels.models import embedded_error, gp_discrepancy, model, no_discrepancy
 from kohmodels.priors import Jeffreys, on_variance
 from kohmodels.problem import Problem
 
@@ -21,6 +21,9 @@ __all__ = [
     "TruncatedMvNormal",
     "Value",
     "add_posterior_predictive",
+    "embedded_error",
+    "embeddings",
+    "likelihoods",
     "gp_discrepancy",
     "kernels",
     "model",

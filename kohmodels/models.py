@@ -1,16 +1,26 @@
 """The factories: a problem and its parts become a ``pm.Model``."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pymc as pm
 
 from kohmodels.discrepancy import Discrepancy
+from kohmodels.embeddings import Embedding
+from kohmodels.embeddings.binding import bind_embeddings, priors_with_room
+from kohmodels.embeddings.forms import check_order
+from kohmodels.embeddings.probes import Probes
+from kohmodels.embeddings.propagation import Propagation
 from kohmodels.gaussian.terms import Gaussian, Term
+from kohmodels.graphs.routines import Array
 from kohmodels.graphs.store import stored
 from kohmodels.kernels import Kernel
-from kohmodels.noise import noise_variance, register_noise
+from kohmodels.likelihoods import Likelihood, MarginalGaussian
+from kohmodels.likelihoods.base import Propagated, Situation
+from kohmodels.noise import noise_variance, register_noise, typical_noise_variance
 from kohmodels.observed import Calibration, observe, observed_part
 from kohmodels.priors import register
 from kohmodels.problem import Problem
@@ -32,47 +42,143 @@ def gp_discrepancy(
     return model(problem, Discrepancy(kernel, constraints))
 
 
-def model(
-    problem: Problem, *parts: Any, likelihood: Any = None, order: int | None = None
+def embedded_error(
+    problem: Problem,
+    embedding: Embedding | Sequence[Embedding],
+    likelihood: Likelihood | None = None,
+    order: int | None = None,
 ) -> pm.Model:
-    """Return the model of a problem with these sources of error."""
-    if not isinstance(problem, Problem):
-        raise TypeError(f"problem must be a km.Problem, got {type(problem).__name__}")
-    if wrong := [part for part in parts if not isinstance(part, Discrepancy)]:
-        raise TypeError(f"each part must be a km.Discrepancy or an embedding, got {wrong[0]!r}")
-    if len(parts) > 1:
-        raise ValueError("a model takes one km.Discrepancy")
-    if likelihood is not None or order is not None:
-        raise ValueError("likelihood and order apply to embedded error, and there is no embedding")
+    """Return the model y = f(x; λ + δ_α) + ε, with the error inside the parameters.
+
+    `embedding` is one of ``km.embeddings``, or a list of them. See :func:`model` for the rest.
+    """
+    parts = embedding if isinstance(embedding, list | tuple) and embedding else [embedding]
+    return model(problem, *parts, likelihood=likelihood, order=order)
+
+
+def model(
+    problem: Problem,
+    *parts: Discrepancy | Embedding | Any,
+    likelihood: Likelihood | None = None,
+    order: int | None = None,
+) -> pm.Model:
+    """Return the model of a problem with these sources of error.
+
+    Parameters
+    ----------
+    parts
+        Any embeddings, and at most one ``km.Discrepancy``.
+    likelihood
+        One of ``km.likelihoods``, for embedded error. The default is ``MarginalGaussian()``.
+    order
+        The order at which the outputs' chaos expansion is cut off. By default it is exact for a
+        polynomial simulator, and otherwise raised until the moments settle.
+    """
+    discrepancy, embeddings = _sorted(problem, parts, likelihood, order)
     data, pilot = problem.data, problem.pilot
-    if not parts:
-        _require_noise(problem)
     size = {k: max(data.spread[k], pilot.misfit[k]) for k in data.rows}
     coords = {"output": data.names(list(data.rows))} if data.outputs else {}
 
     with pm.Model(coords=coords, model=None) as result:
-        parameters = {
-            name: register(name, prior.dist, centre=pilot.centre[name], width=pilot.width[name])
-            for name, prior in problem.unknowns.items()
-        }
-        noise = register_noise(problem.noise, data, size, pilot.misfit)
-        simulated = list(problem.response.stored()(parameters).values())
-        terms = (
-            Term("simulator", mean=observed_part(simulated, data)),
-            Term("noise", diagonal=noise_variance(noise, data)),
+        parameters = _register_parameters(problem, embeddings)
+        noise, y = register_noise(problem.noise, data, size, pilot.misfit), stored(data.vector)
+        others = Gaussian((Term("noise", diagonal=noise_variance(noise, data)),))
+        errors: tuple[Propagated, ...] = ()
+        if embeddings:
+            chosen = likelihood or MarginalGaussian()
+            situation = _situation(problem, embeddings, chosen, parameters, size)
+            errors = (
+                chosen.bind(
+                    situation(order=order, y=y, others=others, with_discrepancy=bool(discrepancy))
+                ),
+            )
+            term = errors[0].term
+        else:
+            outputs = list(problem.response.stored()(parameters).values())
+            term = Term("simulator", mean=observed_part(outputs, data, stored))
+        whole = Gaussian((*others.terms, term))
+        if discrepancy:
+            whole = discrepancy.added_to(whole, y, data, problem.noise, size, pilot.misfit)
+        density = errors[0].density(whole) if errors else whole
+        observe(
+            "y", Calibration(data, density, whole, noise, problem, parameters, errors=errors), y
         )
-        density, y = Gaussian(terms), stored(data.vector)
-        for part in parts:
-            density = part.added_to(density, y, data, problem.noise, size, pilot.misfit)
-        observe("y", Calibration(data, density, noise, problem, parameters), y)
     return result
 
 
-def _require_noise(problem: Problem) -> None:
-    for k, rows in problem.data.rows.items():
-        sd = problem.noise[k]
-        if isinstance(sd, np.ndarray) and not np.all(sd[rows] if sd.ndim else sd):
-            raise ValueError(
-                "with zero noise and no model error, the simulator would have to match y exactly, "
-                "so the likelihood is degenerate. Add a discrepancy or an embedding, or some noise"
-            )
+def _sorted(
+    problem: Problem, parts: Sequence, likelihood: Any, order: Any
+) -> tuple[Discrepancy | None, list[Embedding]]:
+    """Check a factory's arguments, and return the discrepancy and the embeddings."""
+    if not isinstance(problem, Problem):
+        raise TypeError(f"problem must be a km.Problem, got {type(problem).__name__}")
+    if wrong := [part for part in parts if not isinstance(part, Discrepancy | Embedding)]:
+        raise TypeError(
+            "each part must be a km.Discrepancy or an embedding such as "
+            f"km.embeddings.Gaussian('theta'), got {wrong[0]!r}"
+        )
+    discrepancies = [part for part in parts if isinstance(part, Discrepancy)]
+    embeddings = [part for part in parts if isinstance(part, Embedding)]
+    if len(discrepancies) > 1:
+        raise ValueError("a model takes one km.Discrepancy")
+    if not embeddings and (likelihood is not None or order is not None):
+        raise ValueError("likelihood and order apply to embedded error, and there is no embedding")
+    if likelihood is not None and not isinstance(likelihood, Likelihood):
+        raise TypeError(
+            f"likelihood must be one such as km.likelihoods.Joint(), got {likelihood!r}"
+        )
+    if order is not None:
+        check_order(order)
+    if not parts and not _typical_noise(problem).all():
+        raise ValueError(
+            "with zero noise and no model error, the simulator would have to match y exactly, "
+            "so the likelihood is degenerate. Add a discrepancy or an embedding, or some noise"
+        )
+    return next(iter(discrepancies), None), embeddings
+
+
+def _register_parameters(problem: Problem, embeddings: Sequence[Embedding]) -> dict[str, Array]:
+    cut, pilot = priors_with_room(embeddings, problem), problem.pilot
+    return {
+        name: register(name, prior.dist, centre=pilot.centre[name], width=pilot.width[name])
+        if name not in cut
+        else register(
+            name, cut[name].dist, centre=cut[name].free_near(pilot.values[name]), width=0.1
+        )
+        for name, prior in problem.unknowns.items()
+    }
+
+
+def _situation(
+    problem: Problem,
+    embeddings: Sequence[Embedding],
+    likelihood: Likelihood,
+    parameters: Mapping[str, Array],
+    size: Mapping[int, float],
+) -> partial[Situation]:
+    """Add the embeddings' variables, and compose them with the simulator."""
+    data, noise = problem.data, _typical_noise(problem)
+    embedded = bind_embeddings(embeddings, problem, parameters, size, only_error=not noise.any())
+    embedded = embedded.coherent(data.x) if likelihood.shares_germ else embedded
+    plain = Propagation.of(
+        embedded, problem.response, problem.best, partial(observed_part, data=data, keep=np.asarray)
+    )
+    propagation = replace(
+        plain,
+        responses=tuple(response.stored() for response in plain.responses),
+        flatten=partial(observed_part, data=data, keep=stored),
+        keep=stored,
+    )
+    probes = Probes(plain, problem.best, data.vector, noise)
+    return partial(
+        Situation,
+        propagation,
+        examples=probes,
+        observations=data.vector,
+        noise=noise,
+        best=problem.best,
+    )
+
+
+def _typical_noise(problem: Problem) -> np.ndarray:
+    return typical_noise_variance(problem.noise, problem.data, problem.pilot.misfit)

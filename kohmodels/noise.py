@@ -100,3 +100,18 @@ def noise_variance(sds: Sequence[Array], data: Observations) -> Array:
                 pt.full(stored(len(rows)).astype(int), sd**2) if sd.ndim == 0 else sd[rows] ** 2
             )
     return pt.concatenate(parts)
+
+
+def typical_noise_variance(
+    specs: Sequence, data: Observations, misfit: Mapping[int, float]
+) -> np.ndarray:
+    """Return each observation's noise variance if it is known, or else a tenth of the misfit's."""
+    return np.concatenate(
+        [
+            np.broadcast_to(
+                specs[k] ** 2 if isinstance(specs[k], np.ndarray) else misfit[k] ** 2 / 10,
+                data.x.size,
+            )[rows]
+            for k, rows in data.rows.items()
+        ]
+    )

@@ -15,10 +15,9 @@ from pymc.distributions.distribution import SymbolicRandomVariable
 from pymc.logprob.abstract import _logprob
 from pytensor.tensor import TensorVariable
 
-from kohmodels.data import Inputs, Observations
+from kohmodels.data import Observations
 from kohmodels.gaussian.terms import Gaussian
 from kohmodels.graphs.routines import Array
-from kohmodels.graphs.store import stored_indices
 from kohmodels.graphs.trees import Tree, join, split
 from kohmodels.problem import Problem
 from kohmodels.simulators import Response
@@ -42,6 +41,23 @@ class Density(Protocol):
 
 
 @dataclass(frozen=True)
+class Query:
+    """A request for a source's error at new points."""
+
+    response: Response
+    centre: Array  #: The simulator there, as (outputs, points)
+    values: Mapping[str, Any]  #: Example values of the parameters
+    normals: Callable | None  #: The source of randomness if a draw is wanted, not moments
+    distribution: bool  #: Whether more than moments is wanted
+    examples: Callable  #: Evaluates a list of tensors on a few posterior draws
+
+    def shaped(self, flat: Array) -> Array:
+        """Split a last axis that holds the outputs end to end."""
+        shape = len(self.response.outputs), self.response.size
+        return pt.as_tensor(flat).reshape((*flat.shape[:-1], *shape))
+
+
+@dataclass(frozen=True)
 class Spread(Tree):
     """One source's error at new points. Arrays end in (outputs, points)."""
 
@@ -50,6 +66,8 @@ class Spread(Tree):
     variance: Array = 0.0  #: Of the part that the data say nothing about
     sample: Array = 0.0  #: A draw of that part, mean included
     factor: Array = None  #: The loadings on normals that are shared with the observations
+    sampled: Array = 0.0  #: The variance that lies in the mean's changes from draw to draw
+    law: Any = None  #: The distribution about the mean, where it is known and not normal
     evaluations: int = 1  #: How often it runs the simulator
 
 
@@ -59,17 +77,12 @@ class Calibration(Tree):
 
     data: Observations
     density: Any
+    gaussian: Gaussian  #: The sum of the terms, which is the density unless a likelihood says not
     noise: tuple  #: Each output's sd, or None where nothing is known of it
     problem: Problem | None = None
     parameters: Mapping[str, Array] = field(default_factory=dict)
     fitted: tuple | None = None  #: In a user's own model, which has no problem: the mean at x
-
-    @property
-    def gaussian(self) -> Gaussian:
-        return self.density
-
-    def spreads(self, response: Response, x: Inputs, normals: Callable | None) -> tuple:
-        return ()
+    errors: tuple = ()  #: Each has a method ``spread(query)``, in the order of the terms
 
 
 class ObservedRV(SymbolicRandomVariable):
@@ -128,10 +141,13 @@ def calibration_of(model: pm.Model, var_name: str | None = None) -> tuple[str, C
     return y.name, join(y.owner.op.skeleton, y.owner.inputs[1:])
 
 
-def observed_part(outputs: Sequence[Array], data: Observations) -> Array:
-    """Return each output's values at its observed rows, as one vector along the last axis."""
+def observed_part(outputs: Sequence[Array], data: Observations, keep: Callable) -> Array:
+    """Return each output's values at its observed rows, as one vector along the last axis.
+
+    `keep` turns an array of the data's size into a tensor.
+    """
     parts = [
-        outputs[k] if len(rows) == data.x.size else outputs[k][..., stored_indices(rows)]
+        outputs[k] if len(rows) == data.x.size else outputs[k][..., keep(rows).astype("int64")]
         for k, rows in data.rows.items()
     ]
     return pt.concatenate(parts, axis=-1)

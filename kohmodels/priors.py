@@ -106,6 +106,10 @@ class Prior:
         except NotImplementedError:
             return None
 
+    @property
+    def is_improper(self) -> bool:
+        return self.draws is None
+
     @cached_property
     def support(self) -> tuple[np.ndarray, np.ndarray]:
         """The bounds of each entry."""
@@ -124,6 +128,11 @@ class Prior:
         transform = _default_transform(self.dist.owner.op, self.dist)
         value = pt.as_tensor(value)
         return value if transform is None else transform.forward(value, *self.dist.owner.inputs)
+
+    def free_near(self, value: np.ndarray) -> np.ndarray:
+        """Return the free coordinates of a value, pulled into the prior's bulk if it is outside."""
+        assert self.draws is not None
+        return evaluate([self.to_free(np.clip(value, self.draws.min(0), self.draws.max(0)))])[0]
 
     def from_free(self, free: TensorVariable) -> TensorVariable:
         transform = _default_transform(self.dist.owner.op, self.dist)

@@ -96,12 +96,17 @@ class Problem:
             {k: prior.dist for k, prior in self.unknowns.items()} | {**self.fixed}
         )
 
+    @property
+    def best(self) -> dict[str, Any]:
+        """Every parameter's value in the pilot's least-squares fit."""
+        return {**self.fixed, **self.pilot.values}
+
     def respond(self, x: Inputs) -> Response:
         """Return the simulator at other points, with its outputs in this problem's order."""
         if x is self.data.x:
             return self.response
         response = Response.of(self.simulator, x, self.pilot.values, self.fixed)
-        return _in_order(response, list(self.response.outputs))
+        return response.in_order(list(self.response.outputs))
 
     def other_quantity(self, function: Callable, x: Inputs) -> Response:
         """Return another function of some or all of the parameters, with any number of values."""
@@ -135,6 +140,8 @@ def _read_priors(priors: Mapping[str, Any]) -> tuple[dict[str, Prior], dict[str,
                     f"the parameter name {name!r} is one of the model's own: rename it"
                 )
             unknowns[name] = Prior.checked(spec, what)
+        elif isinstance(spec, str):
+            fixed[name] = spec
         else:
             values = numbers(spec, f"the fixed value of {name!r}")
             if np.isnan(values).any():
@@ -159,9 +166,4 @@ def _match_outputs(data: Observations, response: Response) -> tuple[Observations
     outputs = measured + [name for name in simulated if name not in measured]
     unseen = np.full((data.x.size, len(outputs) - len(measured)), np.nan)
     values = numbers(np.hstack([data.values, unseen]), "y")
-    return Observations(data.x, values, tuple(outputs)), _in_order(response, outputs)
-
-
-def _in_order(response: Response, names: list) -> Response:
-    outputs = {name: response.outputs[name] for name in names}
-    return Response(response.placeholders, outputs, response.size)
+    return Observations(data.x, values, tuple(outputs)), response.in_order(outputs)

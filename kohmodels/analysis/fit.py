@@ -1,7 +1,7 @@
 """A model together with its posterior draws."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import xarray as xr
 from pytensor.graph.traversal import ancestors
 
 from kohmodels.graphs.evaluation import batched
-from kohmodels.graphs.trees import split
+from kohmodels.graphs.trees import join, split
 from kohmodels.observed import Calibration, calibration_of
 
 _CHUNK_NUMBERS = 2**21  # How many numbers one batch of draws should produce.
@@ -85,6 +85,19 @@ class Fit:
                 *[d[place] for d in draws], *(normals.values(size) if normals else [])
             )
             yield place, skeleton, [np.broadcast_to(v, (size, *v.shape[1:])) for v in values]
+
+    def thinned(self, count: int) -> "Fit":
+        """Return a fit with about this many evenly spaced draws."""
+        step = max(1, self.count // count)
+        return replace(self, posterior=self.posterior.isel(draw=slice(None, None, step)))
+
+    def examples(self, tensors: list) -> list[np.ndarray]:
+        """Return some tensors' values on a few draws."""
+        found = [
+            join(s, values)
+            for _, s, values in self.thinned(16).batches(tuple(tensors), width=_CHUNK_NUMBERS)
+        ]
+        return [np.concatenate(parts) for parts in zip(*found, strict=True)]
 
     def _draws(self, variable: pt.TensorVariable) -> np.ndarray:
         values = self.posterior[variable.name].to_numpy().astype(variable.dtype)

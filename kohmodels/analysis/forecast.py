@@ -21,7 +21,7 @@ from kohmodels.gaussian.terms import Gaussian, factor_posterior, solve_diagonal
 from kohmodels.graphs.routines import Array
 from kohmodels.graphs.trees import Tree, join
 from kohmodels.noise import read_noise
-from kohmodels.observed import Spread
+from kohmodels.observed import Query, Spread
 from kohmodels.priors import is_prior
 from kohmodels.simulators import Response
 
@@ -56,8 +56,18 @@ class Batch:
 
     def judge(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return each draw's log density at y, and its probability below y."""
-        sd = np.sqrt(self.noise_sd**2 + sum(self.variances.values()))
-        return stats.norm.logpdf(y, self.reality, sd), stats.norm.cdf(y, self.reality, sd)
+        errors, variance = y - self.reality, self.noise_sd**2 + sum(self.variances.values())
+        spread = next((spread for spread in self.spreads if spread.law is not None), None)
+        if spread is None:
+            return stats.norm.logpdf(errors, 0, np.sqrt(variance)), stats.norm.cdf(
+                errors, 0, np.sqrt(variance)
+            )
+        results, given = np.full((2, *errors.shape), np.nan), ~np.isnan(y)
+        blur = np.maximum(variance - spread.variance, 0)
+        for i, (error, rest) in enumerate(zip(errors[:, given], blur[:, given], strict=True)):
+            law = spread.law.of_draw(i, given.ravel())
+            results[:, i, given] = law.log_density(error, rest), law.cdf(error, rest)
+        return results[0], results[1]
 
 
 @dataclass(frozen=True)
@@ -107,10 +117,12 @@ class Forecast:
     def shape(self) -> tuple[int, int]:
         return len(self.noise), len(self.index)
 
-    def batches(self, rng: np.random.Generator | None = None) -> Iterator[Batch]:
+    def batches(
+        self, rng: np.random.Generator | None = None, distribution: bool = False
+    ) -> Iterator[Batch]:
         """Yield a draw of each error if there is a generator, and otherwise its moments."""
         normals = None if rng is None else Normals(rng)
-        ingredients = self._ingredients(normals)
+        ingredients = self._ingredients(normals, distribution)
         width = np.prod(self.shape) + len(self.fit.calibration.data.vector)
         width *= max([1] + [spread.evaluations for spread in ingredients.spreads])
         for place, skeleton, values in self.fit.batches(ingredients, normals, int(width)):
@@ -132,12 +144,22 @@ class Forecast:
             )
             yield Batch(place, simulator, noise_sd, errors, variances, whole.spreads)
 
-    def _ingredients(self, normals: Normals | None) -> _Ingredients:
+    def query(self, normals: Normals | None = None, distribution: bool = False) -> Query:
+        """Return the request that each source of error answers."""
+        calibration = self.fit.calibration
+        assert self.response is not None
+        assert calibration.problem is not None
+        centre = pt.stack(list(self.response(calibration.parameters).values()))
+        best = calibration.problem.best
+        return Query(self.response, centre, best, normals, distribution, self.fit.examples)
+
+    def _ingredients(self, normals: Normals | None, distribution: bool) -> _Ingredients:
         calibration, size = self.fit.calibration, self.shape[1]
         spreads: tuple[Spread, ...] = ()
         if self.response is not None:
-            simulator = pt.stack(list(self.response(calibration.parameters).values()))
-            spreads = calibration.spreads(self.response, self.x, normals)
+            query = self.query(normals, distribution)
+            simulator = query.centre
+            spreads = tuple(error.spread(query) for error in calibration.errors)
         elif self.x is calibration.data.x:
             simulator = pt.stack(calibration.fitted)
         else:
@@ -158,7 +180,7 @@ class Forecast:
 
     def _pieces(self, process: Any) -> list[tuple[slice, Targets]]:
         """All the points, then pieces of them: marginal moments need no large covariance."""
-        points = self.x.points(process.frame.inputs)
+        points = process.frame.points(self.x)
         step = max(_TARGETS_AT_ONCE, len(self.fit.calibration.data.vector))
         places = [slice(start, start + step) for start in range(0, len(points), step)]
         return [(place, process.targets(points[place])) for place in [slice(None), *places]]
@@ -195,7 +217,7 @@ class Forecast:
         shared, root = np.empty(0), np.empty((0, 0))
         if coupled:
             latent = factor_posterior(gram)
-            shared, root = latent.weights[0], np.linalg.cholesky(latent.node_precision)
+            shared, root = latent.mean, np.linalg.cholesky(latent.covariance)
             if rng is not None:
                 shared = shared + root @ rng.standard_normal(len(shared))
             for source in SOURCES:

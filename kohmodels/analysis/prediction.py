@@ -116,16 +116,23 @@ def variance_budget(
         name: np.zeros(forecast.shape) for name in ("mean", "posterior", *SOURCES[::-1], "noise")
     }
     origin: Any = None
+    sampled = np.zeros(forecast.shape)
     for batch in forecast.batches():
         means = batch.simulator + sum(map(np.nan_to_num, batch.errors.values()))
         origin = means[0] if origin is None else origin  # Squares about it keep their digits.
         sums["mean"] += (means - origin).sum(axis=0)
         sums["posterior"] += ((means - origin) ** 2).sum(axis=0)
         sums["noise"] += (batch.noise_sd**2).sum(axis=0)
+        for spread in batch.spreads:
+            sampled += np.broadcast_to(spread.sampled, means.shape).sum(axis=0)
         for source, variances in batch.variances.items():
             sums[source] += variances.sum(axis=0)
     budget = {name: total / forecast.fit.count for name, total in sums.items()}
     budget["posterior"] = np.maximum(budget["posterior"] - budget["mean"] ** 2, 0)
+    # A sampled germ is model error, though the sampler treats it as a parameter.
+    sampled = np.minimum(sampled / forecast.fit.count, budget["posterior"])
+    budget["posterior"] -= sampled
+    budget["model_error"] += sampled
     shares = [np.nan_to_num(budget[name]) for name in (*SOURCES, "noise")]
     return labelled(
         forecast,
@@ -153,7 +160,7 @@ def score(
     forecast = Forecast.of(Fit.of(model, idata, var_name), x, None, noise)
     held_out = _held_out(forecast, x, y)
     log_total, quantile = np.full(forecast.shape, -np.inf), np.zeros(forecast.shape)
-    for batch in forecast.batches():
+    for batch in forecast.batches(distribution=True):
         given = ~np.isnan(held_out)
         if np.isnan(batch.noise_sd[0, given]).any():
             raise ValueError("the fit's noise does not apply to these observations: give noise=")

@@ -20,10 +20,10 @@ from kohmodels.kernels.stationary import Stationary
 _KNOT_SPACING = 0.2  # In log length.
 
 
-def with_bounds(process: Process, name: str, data: tuple[Array, Array] | None) -> Process:
+def with_bounds(process: Process, name: str, data: tuple[Array, Array, bool] | None) -> Process:
     """Add the variable, if δ has bounds, and return the process given it.
 
-    With `data`, the residuals and the noise variances, samplers see it whitened against its
+    With `data`, the arguments of ``bounded_posterior``, samplers see it whitened against its
     posterior, which is far narrower than its prior and moves with θ.
     """
     knowledge = process.knowledge

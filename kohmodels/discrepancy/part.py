@@ -14,8 +14,9 @@ from kohmodels.data import Inputs, Observations, row_labels
 from kohmodels.discrepancy.bounds import with_bounds
 from kohmodels.discrepancy.constraints import Constraint
 from kohmodels.discrepancy.knowledge import Knowledge
-from kohmodels.discrepancy.process import Frame, Process
+from kohmodels.discrepancy.process import Process
 from kohmodels.discrepancy.sites import MOST_SITES, Sites, shortest_length
+from kohmodels.frame import Frame
 from kohmodels.gaussian.terms import Gaussian, Term, cuts_between
 from kohmodels.graphs.store import stored
 from kohmodels.graphs.trees import changed
@@ -83,12 +84,12 @@ class Discrepancy:
         specs = read_noise(noise, None, ~np.isnan(data.values), row_labels(x))
         sds = register_noise(specs, data, data.spread, data.spread)
         terms = (
-            Term("simulator", observed_part([mean], data)),
+            Term("simulator", observed_part([mean], data, stored)),
             Term("noise", None, noise_variance(sds, data)),
         )
         values = stored(data.vector)
         density = self.added_to(Gaussian(terms), values, data, specs, data.spread, data.spread)
-        return observe(name, Calibration(data, density, sds, fitted=(mean,)), values)
+        return observe(name, Calibration(data, density, density, sds, fitted=(mean,)), values)
 
     def prior(self, name: str, x: Any) -> TensorVariable:
         """Add δ(x) itself to the current model, for a likelihood of your own, and return it.
@@ -136,7 +137,7 @@ class Discrepancy:
                 if isinstance(noise[k], Jeffreys) and process.sites.index is None:
                     warnings.warn(_IMPROPER, UserWarning, stacklevel=4)
                 suffix = f"_{data.names([k])[0]}" if data.outputs else ""
-                seen = residuals[:, rows], whole.diagonal[rows]
+                seen = residuals[:, rows], whole.diagonal[rows], whole.factor is not None
                 process = with_bounds(process, f"{self.name}_bounded{suffix}", seen)
             blocks.append(process)
         return changed(whole, terms=(*rest.terms, changed(term, blocks=tuple(blocks))))
@@ -149,8 +150,8 @@ class Discrepancy:
         dense: bool = False,
     ) -> dict[int, Process]:
         """Add the kernel's variables, and return each output's process, given its pins only."""
-        frame, outputs = self._frame(data), self._outputs(data)
-        points = data.x.points(frame.inputs) - frame.centre
+        frame, outputs = Frame.of(data, self.kernel.inputs), self._outputs(data)
+        points = frame.points(data.x)
         sites = [Sites.of(points[data.rows[k]]) for k in outputs]
         self._check_size(max(len(each.t) for each in sites), frame, dense)
         known = [
@@ -188,23 +189,6 @@ class Discrepancy:
                 outputs, self.kernel.bind(scales), sites, known, strict=True
             )
         }
-
-    def _frame(self, data: Observations) -> Frame:
-        """Choose δ's inputs: those that the kernel names, or else each number that varies."""
-        rows = np.unique(np.concatenate(list(data.rows.values())))
-        names = self.kernel.inputs or data.x.numeric()
-        if not names:
-            raise ValueError("a discrepancy is a function of x, which has no numeric input")
-        points = data.x.points(names)[rows]
-        spans = np.ptp(points, axis=0)
-        if not spans.all() and (self.kernel.inputs or not spans.any()):
-            raise ValueError(
-                f"the input {names[int(np.argmin(spans))]!r} takes one value only, so the data "
-                "cannot show how δ depends on it"
-            )
-        varying = spans > 0
-        inputs = tuple(name for name, varies in zip(names, varying, strict=True) if varies)
-        return Frame(inputs, (points.min(axis=0) + spans / 2)[varying], spans[varying])
 
     def _outputs(self, data: Observations) -> list[int]:
         if self.outputs is None:

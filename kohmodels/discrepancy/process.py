@@ -4,28 +4,20 @@ With k the constrained functionals, p(y | k) = p(y) p(k | y) / p(k). So the larg
 ignores the constraints, and they cost only small ones.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from kohmodels.discrepancy.knowledge import Knowledge
 from kohmodels.discrepancy.sites import MOST_SITES, Sites
+from kohmodels.frame import Frame
 from kohmodels.gaussian.conditioning import Conditioned, condition, draw, marginals
-from kohmodels.gaussian.terms import Solved
+from kohmodels.gaussian.terms import Solved, factor_posterior
 from kohmodels.graphs.routines import Array, namespace
 from kohmodels.graphs.trees import Tree
 from kohmodels.kernels import Kernel
 from kohmodels.kernels.functionals import AXIS
-
-
-@dataclass(frozen=True, eq=False)
-class Frame:
-    """The inputs that δ depends on. Points count from the centre, to keep their digits."""
-
-    inputs: tuple[Hashable, ...]
-    centre: np.ndarray
-    spans: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -64,13 +56,19 @@ class Process(Tree):
         """Return the mean and the covariance of the bounded functionals, given the pinned ones."""
         return given_pins(self.kernel.block(self.table), self.pins, len(self.knowledge.lower))
 
-    def bounded_posterior(self, residuals: Array, diagonal: Array) -> tuple[Array, Array]:
+    def bounded_posterior(
+        self, residuals: Array, diagonal: Array, with_factor: bool
+    ) -> tuple[Array, Array]:
         """Return the same given the data too, as if there were no bounds."""
         merged = _Merged.of(self.sites, residuals, diagonal)
         data = self._given_data(merged, self.table, len(self.knowledge.table))
-        pinned, centre = len(self.knowledge.values), data.shift[0]
+        pinned, centre, covariance = len(self.knowledge.values), data.shift[0], data.covariance
+        if with_factor:
+            latent, loadings = factor_posterior(data.gram + merged.scatter), data.shift[1:]
+            centre = centre - latent.mean @ loadings
+            covariance = covariance + loadings.T @ latent.covariance @ loadings
         offsets = None if self.pins is None else self.pins - centre[:pinned]
-        shift, covariance = given_pins(data.covariance, offsets, len(self.knowledge.lower))
+        shift, covariance = given_pins(covariance, offsets, len(self.knowledge.lower))
         return centre[pinned:] + shift, covariance
 
     @property
@@ -90,8 +88,7 @@ class Process(Tree):
         return self.sites.spread(draw(mean, covariance, scale, normals(mean.shape), self.sites.t))
 
     def targets(self, points: np.ndarray) -> Targets:
-        """Prepare (n, d) points for :meth:`posterior`."""
-        points = points - self.frame.centre
+        """Prepare (n, d) points in the frame for :meth:`posterior`."""
         return Targets(Sites.of(points), self.knowledge.values_at(points, self.frame.spans))
 
     def posterior(self, residuals: Array, diagonal: Array, targets: Targets) -> "Posterior":

@@ -22,7 +22,7 @@ from kohmodels.gaussian.lapack import (
     solve_triangular,
     times,
 )
-from kohmodels.graphs.routines import Array, Matrix, Vector, helper, or_zeros, routine
+from kohmodels.graphs.routines import Array, Matrix, Vector, helper, is_unused, or_zeros, routine
 
 _NONE = np.empty(0)
 
@@ -221,6 +221,7 @@ def _condition_adjoint(
 
 @_condition.pullback
 def _(inputs: Sequence, outputs: Sequence, cotangents: Sequence) -> list:
+    assert all(map(is_unused, cotangents[4:])), "only the first four results have gradients"
     bars = or_zeros(cotangents[:4], outputs[:4])
     residuals_bar, covariance_bar, noise_bar = _condition_adjoint(*outputs[4:], *bars)
     noiseless = inputs[2].type.shape == (0,)

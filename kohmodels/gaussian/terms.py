@@ -10,7 +10,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.gradient import disconnected_grad
 
-from kohmodels.gaussian.conditioning import Conditioned, condition, log_density
+from kohmodels.gaussian.conditioning import condition, log_density
 from kohmodels.graphs.routines import Array, namespace
 from kohmodels.graphs.trees import Tree
 
@@ -64,6 +64,12 @@ class Gaussian(Tree):
     def factor(self) -> Array:
         factors = self._given("factor")
         return namespace(*factors).concatenate(factors) if factors else None
+
+    @property
+    def marginal_variance(self) -> Array:
+        """The variance of each entry, apart from any blocks."""
+        factor = self.factor
+        return self.diagonal if factor is None else self.diagonal + (factor**2).sum(axis=0)
 
     @property
     def segments(self) -> list[tuple[slice, Any]]:
@@ -123,9 +129,9 @@ class Gaussian(Tree):
         latent = factor_posterior(gram)
         return Solved(
             logdet + latent.logdet,
-            gram[:1, :1] - latent.gram,
-            weights[:1] - latent.weights @ weights[1:],
-            precision - (weights[1:] * (latent.node_precision @ weights[1:])).sum(axis=0),
+            gram[:1, :1] - latent.explained,
+            weights[:1] - latent.mean @ weights[1:],
+            precision - (weights[1:] * (latent.covariance @ weights[1:])).sum(axis=0),
         )
 
 
@@ -136,14 +142,23 @@ def solve_diagonal(residuals: Array, diagonal: Array) -> Solved:
     return Solved(logdet, weights @ residuals.T, weights, 1 / diagonal)
 
 
-def factor_posterior(gram: Array) -> Conditioned:
-    """Apply Woodbury's identity to the Gram matrix of [r; F].
+class Latent(NamedTuple):
+    """The standard normals behind a factor, given y."""
 
-    The normals behind the factor then have the mean ``weights[0]`` and the covariance
-    ``node_precision``, given y.
-    """
-    xp = namespace(gram)
-    return condition(gram[:1, 1:], gram[1:, 1:] + xp.eye(gram.shape[0] - 1), 0)
+    mean: Array
+    covariance: Array
+    logdet: Array  #: What the factor adds to log |C|
+    explained: Array  #: What it takes from rᵀ C⁻¹ r
+
+
+def factor_posterior(gram: Array) -> Latent:
+    """Apply Woodbury's identity to the Gram matrix of [r; F] under the rest of the covariance."""
+    xp, count = namespace(gram), gram.shape[0] - 1
+    one = xp.eye(count)
+    # Bordering the precision by the identity yields its inverse, with a gradient.
+    rows = xp.concatenate([gram[1:, 1:] + one, one], axis=1), xp.eye(count, 2 * count)
+    solved = condition(gram[:1, 1:], xp.concatenate(rows), count)
+    return Latent(solved.shift[0], -solved.covariance, solved.logdet, solved.gram)
 
 
 def cuts_between(sizes: Sequence[int]) -> tuple[int, ...]:

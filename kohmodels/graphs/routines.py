@@ -214,7 +214,7 @@ def _fingerprint(function: Callable) -> str:
         value = next((scope[name] for scope in scopes if name in scope), None)
         if inspect.ismodule(value) and value.__name__.startswith("kohmodels"):
             scopes.append(vars(value))
-        if inspect.isfunction(value):
+        if inspect.isfunction(value) and value is not function:
             parts.append(_fingerprint(value))
         elif isinstance(value, int | float | tuple):
             parts.append(repr(value))

@@ -76,8 +76,3 @@ def _funcify(op: Record, node: Apply, **_: Any) -> tuple[Callable, int]:
         return np.ascontiguousarray(values).reshape(shape)
 
     return record, 1
-
-
-def stored_indices(values: ArrayLike) -> TensorVariable:
-    """Like :func:`stored`, for integers."""
-    return stored(values).astype("int64")

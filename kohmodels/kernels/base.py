@@ -1,7 +1,7 @@
 """What every kernel offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -13,6 +13,16 @@ from pytensor.tensor import TensorVariable
 from kohmodels.graphs.routines import Array
 from kohmodels.graphs.trees import Tree
 from kohmodels.kernels.functionals import functionals
+
+
+def as_names(inputs: Hashable | Sequence | None) -> tuple | None:
+    """Return one column name, or several, as a tuple."""
+    if inputs is None:
+        return None
+    names = (inputs,) if isinstance(inputs, str | int) else tuple(np.asarray(inputs, dtype=object))
+    if not names or len(set(names)) < len(names):
+        raise ValueError(f"inputs must name one or more distinct columns, got {inputs!r}")
+    return names
 
 
 @dataclass(frozen=True)

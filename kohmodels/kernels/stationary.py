@@ -1,6 +1,5 @@
 """Kernels that depend on the distance between points alone."""
 
-from collections.abc import Hashable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Self
 
@@ -12,7 +11,7 @@ from kohmodels.graphs.routines import Array, namespace
 from kohmodels.graphs.store import stored
 from kohmodels.graphs.trees import changed
 from kohmodels.kernels import blocks
-from kohmodels.kernels.base import Kernel, Scales
+from kohmodels.kernels.base import Kernel, Scales, as_names
 from kohmodels.priors import (
     Jeffreys,
     OnVariance,
@@ -58,7 +57,7 @@ class Stationary(Kernel):
                     "the data cannot rule out its extremes. Use a proper prior, or the default"
                 )
             object.__setattr__(self, name, check_scale(spec, f"the kernel's {name}"))
-        object.__setattr__(self, "inputs", _as_names(self.inputs))
+        object.__setattr__(self, "inputs", as_names(self.inputs))
 
     def bind(self, scales: Scales) -> tuple[Self, ...]:
         outputs = scales.size.shape
@@ -143,12 +142,3 @@ class Matern32(Stationary):
 
     profile = blocks.MATERN_32
     smoothness = 1
-
-
-def _as_names(inputs: Hashable | Sequence | None) -> tuple | None:
-    if inputs is None:
-        return None
-    names = (inputs,) if isinstance(inputs, str | int) else tuple(np.asarray(inputs, dtype=object))
-    if not names or len(set(names)) < len(names):
-        raise ValueError(f"inputs must name one or more distinct columns, got {inputs!r}")
-    return names

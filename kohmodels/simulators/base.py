@@ -1,12 +1,13 @@
 """What the rest of the library asks of a simulator: its outputs at some points, as a graph."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
+from pytensor.graph import vectorize_graph
 from pytensor.tensor import TensorVariable
 
 from kohmodels.data import Inputs
@@ -20,6 +21,10 @@ class Simulator(ABC):
     @abstractmethod
     def graph(self, x: Inputs, parameters: Mapping[str, Any]) -> Any:
         """Return a tensor, or a dict of them by output. Unknown parameters come as tensors."""
+
+    def accepted(self, names: list[str]) -> list[str]:
+        """Return those of the parameters that this simulator takes."""
+        return names
 
     def check_names(self, names: list[str]) -> None:  # noqa: B027
         """Refuse parameters that this simulator does not take, or the lack of one that it needs."""
@@ -35,6 +40,10 @@ class Response:
     placeholders: Mapping[str, TensorVariable]
     outputs: Mapping[Hashable, TensorVariable]  #: Vectors; a single unnamed one has the key None
     size: int
+    simulator: Simulator
+    x: Inputs
+    example: Mapping[str, np.ndarray]
+    fixed: Mapping[str, Any]
 
     @classmethod
     def of(
@@ -50,8 +59,8 @@ class Response:
         placeholders = {k: pt.tensor(k, dtype="float64", shape=v.shape) for k, v in example.items()}
         result = simulator.graph(x, {**fixed, **placeholders})
         tensors = dict(result) if isinstance(result, Mapping) else {None: result}
-        values = cls(placeholders, tensors, x.size).at(example)
-        shapes = {name: value.shape for name, value in values.items()}
+        raw = cls(placeholders, tensors, x.size, simulator, x, example, fixed)
+        shapes = {name: value.shape for name, value in raw.at(example).items()}
         size = max(shape[0] if shape else 1 for shape in shapes.values()) if any_size else x.size
         if x.given is None and size == 1 and len(shapes.get(None, ())) == 1:
             tensors, shapes = {None: tensors[None][None]}, {None: (1, *shapes[None])}
@@ -61,7 +70,37 @@ class Response:
             tensors = {k: tensors[None][:, k] for k in range(shape[1])}
             shapes = dict.fromkeys(tensors, (size,))
         outputs = {name: _vector(name, tensors[name], shapes[name], size) for name in tensors}
-        return cls(placeholders, outputs, size)
+        return replace(raw, outputs=outputs, size=size)
+
+    def varied(self, example: Mapping[str, np.ndarray], fixed: Mapping[str, Any]) -> "Response":
+        """Return this with some arguments unknown, like these examples, and others fixed."""
+        names = self.simulator.accepted([*example, *fixed])
+        example, fixed = ({k: v for k, v in d.items() if k in names} for d in (example, fixed))
+        same = all(
+            k in self.example and v.shape == self.example[k].shape for k, v in example.items()
+        )
+        if same and not fixed:
+            return self
+        arguments = {**self.example, **example}, {**self.fixed, **fixed}
+        other = Response.of(self.simulator, self.x, *arguments, any_size=self.size != self.x.size)
+        return other.in_order(list(self.outputs))
+
+    def in_order(self, names: Sequence[Hashable]) -> "Response":
+        """Return this with its outputs in the given order."""
+        if missing := [name for name in names if name not in self.outputs]:
+            raise ValueError(f"the simulator must always return the output {missing[0]!r}")
+        return replace(self, outputs={name: self.outputs[name] for name in names})
+
+    def over(self, parameters: Mapping[str, Any], moved: Mapping[str, Any], count: Any) -> list:
+        """Return (count, size) outputs, where each moved parameter has a leading axis of cases."""
+        cases = {old: moved[name] for name, old in self.placeholders.items() if name in moved}
+        rest = {
+            old: pt.as_tensor(parameters[k])
+            for k, old in self.placeholders.items()
+            if k not in moved
+        }
+        outputs = substitute(vectorize_graph(list(self.outputs.values()), cases), rest)
+        return [v if v.ndim == 2 else pt.broadcast_to(v, (count, v.shape[0])) for v in outputs]
 
     def __call__(self, parameters: Mapping[str, Any]) -> dict[Hashable, TensorVariable]:
         """Return the outputs as functions of these tensors."""
@@ -78,8 +117,8 @@ class Response:
 
     def stored(self) -> "Response":
         """Return this response with its data in the current model's store."""
-        outputs = with_data_stored(list(self.outputs.values()), self.size)
-        return Response(self.placeholders, dict(zip(self.outputs, outputs, strict=True)), self.size)
+        outputs = with_data_stored(list(self.outputs.values()), self.x.size)
+        return replace(self, outputs=dict(zip(self.outputs, outputs, strict=True)))
 
 
 def _vector(name: Hashable, tensor: TensorVariable, shape: tuple, size: int) -> TensorVariable:

@@ -1,0 +1,171 @@
+"""All of a model's embeddings, composed with the simulator."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+
+from kohmodels.embeddings.base import Perturbation
+from kohmodels.embeddings.categorical import Choice
+from kohmodels.graphs.degree import polynomial_degree
+from kohmodels.graphs.routines import Array, namespace
+from kohmodels.graphs.trees import Tree, changed
+from kohmodels.polynomials import HERMITE, Projection
+from kohmodels.simulators import Response
+
+
+@dataclass(frozen=True)
+class Embedded(Tree):
+    """A map from one germ, and one choice of sub-model, to the simulator's arguments."""
+
+    centres: Mapping[str, Any]  #: Every parameter: λ where it is embedded
+    perturbations: tuple[Perturbation, ...]
+    choices: tuple[Choice, ...]
+
+    @property
+    def families(self) -> tuple[str, ...]:
+        return tuple(family for each in self.perturbations for family in each.families)
+
+    @property
+    def germ_slices(self) -> list[slice]:
+        """Where each perturbation's germs lie in the whole."""
+        edges = np.cumsum([0, *(len(each.families) for each in self.perturbations)]).tolist()
+        return [slice(*pair) for pair in zip(edges, edges[1:], strict=False)]  # noqa: RUF007
+
+    @property
+    def options(self) -> list[dict[str, str]]:
+        """Each combination of the categorical choices, by their labels. There is always one."""
+        names = [choice.name for choice in self.choices]
+        combinations = product(*(choice.options for choice in self.choices))
+        return [dict(zip(names, labels, strict=True)) for labels in combinations]
+
+    @property
+    def weights(self) -> Array:
+        """The probability of each combination, or None if there is no choice."""
+        each = [choice.probabilities for choice in self.choices]
+        return reduce(lambda a, b: (a[:, None] * b).ravel(), each) if each else None
+
+    def coherent(self, x: Any) -> "Embedded":
+        return changed(self, perturbations=tuple(p.coherent(x) for p in self.perturbations))
+
+
+@dataclass(frozen=True)
+class Expansion(Tree):
+    """The outputs' chaos coefficients: a (terms, outputs) array for each choice of sub-model."""
+
+    coefficients: tuple[Array, ...]
+    weights: Array
+
+    @property
+    def mean(self) -> Array:
+        """μ = Σ aᵣ μᵣ."""
+        return mixture([c[0] for c in self.coefficients], self.weights)
+
+    @property
+    def variance(self) -> Array:
+        """Σ aᵣ σᵣ² + Σ aᵣ (μᵣ − μ)²."""
+        return (self.factor**2).sum(axis=0)
+
+    @property
+    def factor(self) -> Array:
+        """F, where Fᵀ F is the covariance of the outputs."""
+        if self.weights is None:
+            return self.coefficients[0][1:]
+        xp, mean = namespace(self.weights, *self.coefficients), self.mean
+        return xp.concatenate(
+            [
+                xp.sqrt(self.weights[r]) * rows
+                for r, c in enumerate(self.coefficients)
+                for rows in (c[:1] - mean, c[1:])
+            ]
+        )
+
+
+@dataclass(frozen=True)
+class Propagation:
+    """The simulator's outputs at some points, as a function of the germ."""
+
+    embedded: Embedded
+    responses: tuple[Response, ...]  #: One for each combination of choices
+    flatten: Callable[[list[Array]], Array]  #: Joins the outputs along their last axis
+    keep: Callable = np.asarray  #: Turns arrays of the data's size into tensors
+
+    @classmethod
+    def of(
+        cls, embedded: Embedded, response: Response, values: Mapping[str, Any], flatten: Callable
+    ) -> "Propagation":
+        """Trace the simulator for each choice. `values` are examples of the parameters."""
+        example = {
+            k: v for p in embedded.perturbations for k, v in p.example(values, response.x).items()
+        }
+        options = {choice.name: choice.options for choice in embedded.choices}
+        responses = [
+            response.varied(example, {name: options[name][label] for name, label in chosen.items()})
+            for chosen in embedded.options
+        ]
+        return cls(embedded, tuple(responses), flatten)
+
+    @property
+    def families(self) -> tuple[str, ...]:
+        return self.embedded.families
+
+    @cached_property
+    def degree(self) -> float:
+        """The outputs' polynomial degree in the germ; infinity if they are not polynomial."""
+        perturbations, outer = self.embedded.perturbations, 1.0
+        for response in self.responses:
+            inputs = [
+                v
+                for k, v in response.placeholders.items()
+                if any(k in p.links for p in perturbations)
+            ]
+            outer = max(outer, polynomial_degree(list(response.outputs.values()), inputs))
+        return outer * max([1, *(each.degree for each in perturbations)])
+
+    def at(self, germs: Array) -> list[Array]:
+        """Return, for each choice, the outputs at each row of germs, all in one graph."""
+        embedded, moved = self.embedded, {}
+        for perturbation, own in zip(embedded.perturbations, embedded.germ_slices, strict=True):
+            moved |= perturbation.apply(
+                embedded.centres, germs[:, own], self.responses[0].x, self.keep
+            )
+        return [
+            self.flatten(response.over(embedded.centres, moved, germs.shape[0]))
+            for response in self.responses
+        ]
+
+    def expand(self, projection: Projection) -> Expansion:
+        """Project the outputs on the basis."""
+        # Numba pastes small constants into its code, but cannot cache code with large ones.
+        matrix = self.keep(projection.matrix) if projection.matrix.size > 1e4 else projection.matrix
+        return Expansion(
+            tuple(pt.dot(matrix, v) for v in self.at(projection.nodes)), self.embedded.weights
+        )
+
+
+def mixture(values: Sequence[Array], weights: Array) -> Array:
+    """Return Σ weights[r] × values[r], or the only value if there are no weights."""
+    return values[0] if weights is None else sum(weights[r] * v for r, v in enumerate(values))
+
+
+def germs_from(normals: Array, families: Sequence[str]) -> Array:
+    """Turn standard normals, with the germs along the last axis, into germs of these families."""
+    is_normal = np.array([family == HERMITE for family in families], dtype=bool)
+    return (
+        normals if is_normal.all() else pt.where(is_normal, normals, pt.erf(normals / np.sqrt(2)))
+    )
+
+
+def choose(values: Sequence[Array], weights: Array, normal: Array) -> Array:
+    """Return one of the values, picked with these weights by a standard normal."""
+    if weights is None:
+        return values[0]
+    level, edges = (1 + pt.erf(normal / np.sqrt(2))) / 2, pt.cumsum(weights)
+    picked = values[0]
+    for r, value in enumerate(values[1:]):
+        picked = pt.where(level > edges[r], value, picked)
+    return picked

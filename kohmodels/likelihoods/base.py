@@ -1,0 +1,118 @@
+"""What every likelihood offers: a term for the observations, and a spread for predictions."""
+
+import abc
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+import pytensor.tensor as pt
+
+from kohmodels.embeddings.accuracy import Examples, projection_for
+from kohmodels.embeddings.propagation import Embedded, Propagation, choose, germs_from
+from kohmodels.gaussian.terms import Gaussian, Term
+from kohmodels.graphs.routines import Array
+from kohmodels.graphs.trees import Tree, changed
+from kohmodels.observed import Query, Spread
+from kohmodels.polynomials import Projection
+
+_PREDICTION_TOLERANCE = 1e-4
+
+
+@dataclass(frozen=True)
+class Situation:
+    """What a likelihood is given when a model is built."""
+
+    propagation: Propagation  #: At the observations
+    order: int | None
+    examples: Examples
+    y: Array
+    observations: np.ndarray  #: The values of y
+    others: Gaussian  #: The remaining terms, such as the noise, apart from any discrepancy
+    noise: np.ndarray  #: About how large the noise variances are
+    with_discrepancy: bool
+    best: Mapping[str, Any]  #: The parameters in the pilot's fit
+
+    @cached_property
+    def projection(self) -> Projection:
+        return projection_for(self.propagation, self.order, self.examples, self.noise)
+
+    @property
+    def noiseless(self) -> np.ndarray:
+        """The observations that the embedded error alone must explain."""
+        return (self.noise == 0) & (not self.with_discrepancy)
+
+
+class Likelihood(abc.ABC):
+    """A likelihood for embedded error. To write your own, subclass :class:`FromMoments`."""
+
+    #: Whether all the observations share one germ, rather than each having its own.
+    shares_germ: ClassVar[bool] = False
+
+    @abc.abstractmethod
+    def bind(self, situation: Situation) -> "Propagated":
+        """Add any variables to the current model, and return the embedded error's part in it."""
+
+
+@dataclass(frozen=True)
+class Propagated(Tree):
+    """Embedded error in a model. As it stands, each prediction draws a germ of its own."""
+
+    embedded: Embedded
+    order: int | None
+    projection: Projection | None
+    term: Term  #: Its mean, with its Gaussian covariance or the nearest thing
+
+    def density(self, whole: Gaussian) -> Any:
+        """Return the distribution of the observations, from the sum of all the terms."""
+        return whole
+
+    def propagation(self, query: Query) -> Propagation:
+        """Return the simulator at the query's points, with the outputs end to end."""
+        return Propagation.of(self.embedded, query.response, query.values, _end_to_end)
+
+    def projection_at(self, query: Query, propagation: Propagation) -> Projection:
+        """Return a projection that is checked at the query's points, on posterior draws."""
+        examples = examples_from(query, propagation)
+        return projection_for(propagation, self.order, examples, tolerance=_PREDICTION_TOLERANCE)
+
+    def spread(self, query: Query) -> Spread:
+        """Return the error at new points: a draw of it, or else its moments."""
+        propagation = self.propagation(query)
+        if query.normals is not None:
+            propagation = changed(propagation, embedded=self.embedded.coherent(query.response.x))
+            germ = germs_from(query.normals((1, len(propagation.families))), propagation.families)
+            curve = choose(propagation.at(germ), self.embedded.weights, query.normals(()))
+            return Spread("model_error", sample=query.shaped(curve[0]) - query.centre)
+        projection = self.projection_at(query, propagation)
+        expansion = propagation.expand(projection)
+        mean, variance = query.shaped(expansion.mean), query.shaped(expansion.variance)
+        cost = len(projection.nodes) * len(propagation.responses)
+        return Spread("model_error", mean - query.centre, variance, evaluations=cost)
+
+
+def examples_from(query: Query, propagation: Propagation) -> Examples:
+    """Take the examples for checking a quadrature from the posterior."""
+
+    def examples(tensors: Callable) -> list[np.ndarray]:
+        return query.examples(tensors(propagation))
+
+    return examples
+
+
+def require_variance(situation: Situation) -> None:
+    """Refuse an observation that has neither noise nor any error from the embedding."""
+    if not situation.noiseless.any():
+        return
+    (variance,) = situation.examples(lambda each: [each.expand(situation.projection).variance])
+    flat = situation.noiseless & (variance <= 1e-24 * variance.max()).all(axis=0)
+    if flat.any():
+        raise ValueError(
+            f"observation {flat.argmax()} has zero noise, and the embedded parameters do not move "
+            "the simulator there, so its likelihood is degenerate. Drop it, or give it some noise"
+        )
+
+
+def _end_to_end(outputs: list[Array]) -> Array:
+    return pt.concatenate(outputs, axis=-1)
