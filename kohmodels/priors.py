@@ -1,6 +1,6 @@
 """Priors: checking them, and adding them to a model on a scale that samplers start well on."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -20,6 +20,7 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.op import RandomVariable
 
+from kohmodels.gaussian.stretch import stretch, unstretch
 from kohmodels.graphs.evaluation import UNCOMPILED, evaluate
 from kohmodels.graphs.store import stored
 
@@ -181,6 +182,30 @@ class Standardised(Transform):
         return total
 
 
+class Stretched(Transform):
+    """Sees an sd as −m log Φ(−u), where m is its start.
+
+    Where the data allow an sd of zero, its logarithm has a long tail that NUTS crosses slowly. On
+    this scale that tail is normal. It suits priors whose upper tail is light.
+    """
+
+    name = "stretched"
+
+    def forward(self, value: Any, dist: TensorVariable, frame: TensorVariable) -> TensorVariable:
+        return self._each(unstretch, value / pt.exp(frame[0]))
+
+    def backward(self, value: Any, dist: TensorVariable, frame: TensorVariable) -> TensorVariable:
+        return pt.exp(frame[0]) * self._each(lambda u: stretch(u)[0], value)
+
+    def log_jac_det(self, value: Any, dist: TensorVariable, frame: TensorVariable) -> Any:
+        return frame[0] + self._each(lambda u: stretch(u)[1], value)
+
+    @staticmethod
+    def _each(function: Callable, value: Any) -> TensorVariable:
+        value = pt.as_tensor(value)
+        return function(value.ravel()).reshape(value.type.shape)
+
+
 class JeffreysRV(HalfFlatRV):
     name = "jeffreys"
     _print_name = ("Jeffreys", r"\operatorname{Jeffreys}")
@@ -198,6 +223,7 @@ def register(
     dims: Sequence[str] | None = None,
     centre: ArrayLike | None = None,
     width: ArrayLike = 1.0,
+    transform: type[Transform] = Standardised,
 ) -> TensorVariable:
     """Add a copy of a distribution to the current model, to start within `width` of `centre`."""
     model = pm.modelcontext(None)
@@ -212,7 +238,7 @@ def register(
     op = StartedRV(inner, [inner[0].copy()], ndim_supp=dist.owner.op.ndim_supp)
     op._print_name = dist.owner.op._print_name
     started = op(dist, pt.specify_shape(frame, values.shape))
-    return model.register_rv(started, name, dims=dims, default_transform=Standardised())
+    return model.register_rv(started, name, dims=dims, default_transform=transform())
 
 
 def check_scale(spec: Any, what: str, *, zero: bool = False) -> Any:
@@ -255,7 +281,8 @@ def register_scale(
         rng = pt.random.shared_rng(seed=None)
         jeffreys = JeffreysRV()(size=shape, rng=rng, return_next_rng=True)[1]
         dist = change_dist_size(default, shape) if spec is None else jeffreys
-        return register(name, dist, centre=np.log(start), dims=where)
+        transform = Stretched if spec is None else Standardised
+        return register(name, dist, centre=np.log(start), dims=where, transform=transform)
     if _belongs_to_model(spec):
         return pt.broadcast_to(spec, shape).astype("float64")
     given = Prior(spec).shape if is_prior(spec) else spec.shape

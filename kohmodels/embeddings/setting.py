@@ -92,7 +92,7 @@ class Setting:
         room = self._room(self.centres) if reach is not None and is_prior(spec or default) else None
         dims = self.dims("embedded", self.labels)
         if room is None:
-            spread = register_scale(name, spec, default, guess, dims)
+            spread = register_scale(name, spec, default, guess / np.sqrt(2 * len(guess)), dims)
         else:
             spread = _register_below(name, default if spec is None else spec, room / reach, dims)
             at_best = evaluate([self._room(self.problem.best)])[0] / self.embedding.reach
