@@ -3,7 +3,15 @@
 from importlib.metadata import version
 
 from kohmodels import embeddings, kernels, likelihoods
-from kohmodels.analysis import add_posterior_predictive, predict, score, variance_budget
+from kohmodels.analysis import (
+    add_posterior_predictive,
+    attribute_variance,
+    chaos_coefficients,
+    posterior_chaos,
+    predict,
+    score,
+    variance_budget,
+)
 from kohmodels.discrepancy import Curvature, Discrepancy, Slope, Value
 from kohmodels.gaussian.truncated import TruncatedMvNormal
 from kohmodels.models import embedded_error, gp_discrepancy, model, no_discrepancy
@@ -21,14 +29,17 @@ __all__ = [
     "TruncatedMvNormal",
     "Value",
     "add_posterior_predictive",
+    "attribute_variance",
+    "chaos_coefficients",
     "embedded_error",
     "embeddings",
-    "likelihoods",
     "gp_discrepancy",
     "kernels",
+    "likelihoods",
     "model",
     "no_discrepancy",
     "on_variance",
+    "posterior_chaos",
     "predict",
     "score",
     "variance_budget",

@@ -129,7 +129,8 @@ class Problem:
 def _read_priors(priors: Mapping[str, Any]) -> tuple[dict[str, Prior], dict[str, Any]]:
     if not isinstance(priors, Mapping):
         raise TypeError(f"priors must be a dict from parameter names to priors, got {priors!r}")
-    unknowns, fixed = {}, {}
+    unknowns: dict[str, Prior] = {}
+    fixed: dict[str, Any] = {}
     for name, spec in priors.items():
         what = f"the prior of {name!r}"
         if isinstance(spec, Jeffreys | OnVariance):

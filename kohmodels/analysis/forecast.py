@@ -54,6 +54,11 @@ class Batch:
     def reality(self) -> np.ndarray:
         return self.simulator + sum(self.errors.values())
 
+    @property
+    def mean(self) -> np.ndarray:
+        """Reality, with any error that cannot be known at its prior mean of zero."""
+        return self.simulator + sum(map(np.nan_to_num, self.errors.values()))
+
     def judge(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return each draw's log density at y, and its probability below y."""
         errors, variance = y - self.reality, self.noise_sd**2 + sum(self.variances.values())

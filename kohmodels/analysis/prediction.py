@@ -53,12 +53,7 @@ def predict(
     forecast = Forecast.of(Fit.of(model, idata, var_name), x, simulator, noise)
     fit, rng = forecast.fit, np.random.default_rng(random_seed)
     names = ("simulator", "discrepancy", "reality", "observation")
-    if (size := 8.0 * len(names) * fit.count * np.prod(forecast.shape)) > _MOST_BYTES:
-        raise ValueError(
-            f"{fit.count} draws at {forecast.shape[1]} points take {size / 1e9:.0f} GB, and the "
-            f"limit is {_MOST_BYTES / 1e9:.0f}. Use fewer points, km.variance_budget, or a "
-            "thinned fit such as idata.sel(draw=slice(None, None, 10))"
-        )
+    require_memory(forecast, len(names))
     draws = {name: np.empty((fit.count, *forecast.shape)) for name in names}
     for batch in forecast.batches(rng):
         reality = batch.reality
@@ -118,7 +113,7 @@ def variance_budget(
     origin: Any = None
     sampled = np.zeros(forecast.shape)
     for batch in forecast.batches():
-        means = batch.simulator + sum(map(np.nan_to_num, batch.errors.values()))
+        means = batch.mean
         origin = means[0] if origin is None else origin  # Squares about it keep their digits.
         sums["mean"] += (means - origin).sum(axis=0)
         sums["posterior"] += ((means - origin) ** 2).sum(axis=0)
@@ -188,6 +183,17 @@ def _held_out(forecast: Forecast, x: Any, y: Any) -> np.ndarray:
     names = data.outputs or ours.names(list(ours.rows))
     values[[ours.position(name, "y") for name in names]] = data.values.T
     return values
+
+
+def require_memory(forecast: Forecast, arrays: int) -> None:
+    """Refuse a result of this many arrays over draws and points, if it is too large."""
+    fit = forecast.fit
+    if (size := 8.0 * arrays * fit.count * np.prod(forecast.shape)) > _MOST_BYTES:
+        raise ValueError(
+            f"{fit.count} draws at {forecast.shape[1]} points take {size / 1e9:.0f} GB, and the "
+            f"limit is {_MOST_BYTES / 1e9:.0f}. Use fewer points, km.variance_budget, or a "
+            "thinned fit such as idata.sel(draw=slice(None, None, 10))"
+        )
 
 
 def labelled(

@@ -17,7 +17,8 @@ type Examples = Callable[[Callable[[Propagation], list[Array]]], list[np.ndarray
 MOMENT_TOLERANCE = 1e-3
 NOTICEABLE = 2e-2  #: An error in the moments, as a share of the sd or variance, worth a warning
 _ORDERS = (2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 26, 32, 48, 64)
-_AFFORDABLE, _LARGEST = 3e5, 4e7  # Entries of a projection matrix: to sample with, and at all.
+# Entries of a projection matrix that we accept: by choice, for an exact answer, and at all.
+_AFFORDABLE, _EXACT, _LARGEST = 3e5, 3e6, 4e7
 _MOST_TENSOR_NODES = 1000
 
 
@@ -34,12 +35,9 @@ def projection_for(
 ) -> Projection:
     """Return the projection of this order, or of the lowest order that gives the right moments."""
     families, degree = propagation.families, propagation.degree
-    if degree == 1:
+    if degree == 1 or not families:
         return Projection.linear(families)
-    if (
-        degree <= (order or np.inf)
-        and matrix_size(len(families), int(min(degree, 1e3))) <= _AFFORDABLE * 10
-    ):
+    if degree <= (order or _ORDERS[-1]) and matrix_size(len(families), int(degree)) <= _EXACT:
         return Projection.smallest(families, int(degree))
     if order is not None:
         return _of_order(families, order)

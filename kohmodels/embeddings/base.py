@@ -12,7 +12,7 @@ from kohmodels.data import Inputs
 from kohmodels.embeddings.links import SCALES, Link
 from kohmodels.graphs.routines import Array
 from kohmodels.graphs.trees import Tree, changed
-from kohmodels.polynomials import Basis
+from kohmodels.polynomials import HERMITE, Basis
 from kohmodels.priors import check_scale
 
 if TYPE_CHECKING:
@@ -77,6 +77,21 @@ class Perturbation(Tree):
     @property
     def labels(self) -> list[str]:
         return entry_labels(self.links)
+
+    @property
+    def players(self) -> dict[str, slice]:
+        """The groups of entries whose errors are independent, each with its own germs."""
+        if self.correlated:
+            return {" + ".join(self.labels): slice(None)}
+        return {label: slice(j, None, len(self.labels)) for j, label in enumerate(self.labels)}
+
+    @property
+    def is_correlated_normal(self) -> bool:
+        return (
+            self.correlated
+            and len(self.basis) == len(self.families)
+            and self.families[0] == HERMITE
+        )
 
     @property
     def coefficients(self) -> Array:

@@ -204,7 +204,7 @@ def _first_order(family: str, count: int) -> Basis:
 def _correlation_factor(setting: Setting) -> Array:
     """Add an LKJ correlation matrix by its partial correlations, and return its Cholesky factor.
 
-    Under LKJ(η), those of column j are independent: (z + 1) / 2 ~ Beta(b, b), b = η + (d − 2 − j)/2.
+    Under LKJ(η), in column j, independently, (z + 1)/2 ~ Beta(b, b), b = η + (d − 2 − j)/2.
     """
     labels = setting.labels
     rows, columns = np.tril_indices(len(labels), -1)

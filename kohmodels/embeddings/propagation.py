@@ -128,7 +128,8 @@ class Propagation:
 
     def at(self, germs: Array) -> list[Array]:
         """Return, for each choice, the outputs at each row of germs, all in one graph."""
-        embedded, moved = self.embedded, {}
+        embedded = self.embedded
+        moved: dict[str, Array] = {}
         for perturbation, own in zip(embedded.perturbations, embedded.germ_slices, strict=True):
             moved |= perturbation.apply(
                 embedded.centres, germs[:, own], self.responses[0].x, self.keep

@@ -11,15 +11,12 @@ import pytensor.tensor as pt
 
 from kohmodels.embeddings.base import Embedding, SpreadRange, entry_labels
 from kohmodels.embeddings.links import Link
-from kohmodels.graphs.evaluation import batched, evaluate
+from kohmodels.embeddings.sensitivity import errors_that_move
+from kohmodels.graphs.evaluation import evaluate
 from kohmodels.graphs.routines import Array
 from kohmodels.graphs.store import stored
-from kohmodels.observed import observed_part
 from kohmodels.priors import Jeffreys, OnVariance, Prior, is_prior, register_scale
 from kohmodels.problem import Problem
-
-_WIDEST_ON_LOG_SCALE = 1.0  # The default prior's scale; e times either way is a large error.
-_STEPS = 2.0 ** np.arange(-24, 12.5, 0.5)
 
 
 def links_of(embedding: Embedding, problem: Problem) -> dict[str, Link]:
@@ -28,7 +25,7 @@ def links_of(embedding: Embedding, problem: Problem) -> dict[str, Link]:
     for name in embedding.names:
         if name in problem.unknowns:
             support = problem.unknowns[name].support
-        elif np.asarray(value := problem.fixed.get(name)).dtype.kind in "iuf":
+        elif (value := np.asarray(problem.fixed.get(name))).dtype.kind in "iuf":
             ends = (0.0, 1.0) if embedding.scale == "logit" else (-np.inf, np.inf)
             if not np.all((ends[0] < value) & (value < ends[1])) or (
                 embedding.scale == "log" and not np.all(value)
@@ -89,7 +86,11 @@ class Setting:
         scale, guess = per_sd * self.sensitivity
         default = pm.HalfNormal.dist(stored(scale))
         low, high = _bulk(spec, scale)
-        room = self._room(self.centres) if reach is not None and is_prior(spec or default) else None
+        room = (
+            self._room(self.centres)
+            if reach is not None and (spec is None or is_prior(spec))
+            else None
+        )
         dims = self.dims("embedded", self.labels)
         if room is None:
             spread = register_scale(name, spec, default, guess / np.sqrt(2 * len(guess)), dims)
@@ -101,99 +102,17 @@ class Setting:
 
     @cached_property
     def sensitivity(self) -> np.ndarray:
-        """For each entry, the errors that move the output by `size` and by the best fit's misfit.
-
-        They are found by trying errors of every magnitude, since a slope at λ may be zero, or
-        say nothing of a simulator that saturates.
-        """
-        problem, data = self.problem, self.problem.data
-        best = {name: np.asarray(problem.best[name], dtype=float) for name in self.links}
-        response, counts = (
-            problem.response.varied(best, {}),
-            [len(rows) for rows in data.rows.values()],
-        )
-        units = [
-            np.repeat([unit[k] for k in data.rows], counts)
-            for unit in (self.size, problem.pilot.misfit)
-        ]
-        found = []
-        for name, link in self.links.items():
-            error = pt.tensor(shape=best[name].shape)
-            outputs = response({**problem.best, name: link.shift(best[name], error)})
-            simulate = batched([error], [observed_part(list(outputs.values()), data, np.asarray)])
-            at_best = simulate(np.zeros((1, *best[name].shape)))[0][0]
-            for index in np.ndindex(best[name].shape):
-                direction = np.zeros(best[name].shape)
-                direction[index] = 1
-                steps = self._steps(name, link, index)
-                found.append(
-                    _steps_to_reach(
-                        lambda s: simulate(s[:, *[None] * direction.ndim] * direction)[0] - at_best,
-                        steps,
-                        units,
-                        name,
-                    )
-                )  # noqa: B023
-        return np.transpose(found)
-
-    def _steps(self, name: str, link: Link, index: tuple) -> np.ndarray:
-        if link.scale != "linear":
-            return _WIDEST_ON_LOG_SCALE * _STEPS[_STEPS <= 1]
-        if name in self.problem.fixed:
-            return np.geomspace(1e-12, 1e12, 120)
-        prior, value = self.problem.unknowns[name], self.problem.best[name][index]
-        if prior.draws is None:
-            return _STEPS * max(abs(value), self.problem.pilot.width[name][index])
-        # Errors far beyond both the prior's range and the parameter itself are not plausible.
-        widest = max(abs(value), np.subtract(*np.quantile(prior.draws[:, *index], [0.98, 0.02])))
-        return (
-            widest * _STEPS[_STEPS <= 1]
-            if widest < 2**12 * abs(value)
-            else np.geomspace(1e-12 * widest, widest, 80)
-        )
+        """Each entry's errors that move the output by `size`, and by the pilot's misfit."""
+        units = self.size, self.problem.pilot.misfit
+        found = [errors_that_move(self.problem, name, g, units) for name, g in self.links.items()]
+        return np.concatenate(found).T
 
     def _room(self, centres: Mapping[str, Array]) -> Array | None:
         rooms = [(link.room(centres[name]), link) for name, link in self.links.items()]
         if all(room is None for room, _ in rooms):
             return None
-        return pt.concatenate(
-            [pt.ravel(np.full(g.lower.shape, np.inf) if r is None else r) for r, g in rooms]
-        )
-
-
-def _steps_to_reach(
-    change: Any, steps: np.ndarray, units: list[np.ndarray], name: str
-) -> list[float]:
-    """Return, for each unit, the smallest step that changes the output by one unit in rms."""
-    effects: list[np.ndarray] = []
-    for step in steps:  # Upwards, so that the simulator sees no larger error than it must.
-        changes = change(np.array([-step, step]))
-        effect = np.array([np.sqrt(np.mean((changes / unit) ** 2)) for unit in units])
-        if not np.isfinite(effect).all():
-            break
-        effects.append(effect)
-        if effect.min() >= 1:
-            break
-    if not effects or not np.max(effects) > 0:
-        raise ValueError(f"cannot embed error in {name!r}: changing it changes no observed output")
-    found = []
-    for effect in np.maximum.accumulate(effects).T:
-        target = (
-            1
-            if effect[-1] >= 1
-            else effect[-1] / 2
-            if effect[-1] < 1.2 * effect[max(len(effect) - 3, 0)]
-            else effect[-1]
-        )
-        first = int(np.argmax(effect >= target))
-        found.append(
-            np.interp(
-                target,
-                [effect[first - 1] if first else 0, effect[first]],
-                [steps[first - 1] if first else 0, steps[first]],
-            )
-        )
-    return found
+        parts = [np.full(g.lower.size, np.inf) if r is None else r.ravel() for r, g in rooms]
+        return pt.minimum(pt.concatenate(parts), 1e100)  # Infinity would spoil gradients.
 
 
 def _bulk(spec: Any, default_scale: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -236,5 +155,5 @@ def _register_below(name: str, spec: Any, most: Array, dims: tuple[str]) -> Arra
             "that. Use a prior that reaches down to 0, or a fixed spread"
         )
     # A huge limit stands in for none, which would give the sampler another transform.
-    upper = pt.minimum(most, np.minimum(high, 1e3 * prior.typical))
+    upper = pt.minimum(most, np.minimum(high, 1e6 * prior.typical))
     return pm.Truncated(name, spec, lower=0, upper=upper, dims=dims)

@@ -11,10 +11,12 @@ import pytensor.tensor as pt
 from pymc.logprob.transform_value import TransformedValue
 from pytensor.graph.traversal import ancestors
 
+from kohmodels.embeddings.propagation import Embedded
 from kohmodels.gaussian.terms import Gaussian, Term
 from kohmodels.graphs.routines import Array
 from kohmodels.graphs.trees import Tree
 from kohmodels.likelihoods.base import Likelihood, Propagated, Situation, require_variance
+from kohmodels.polynomials import Projection
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,7 @@ _NOT_A_LIKELIHOOD = (
 )
 
 
-def marginal_moments(situation: Situation) -> tuple:
+def marginal_moments(situation: Situation) -> tuple[Embedded, int | None, Projection, Term]:
     """Return the fields of a :class:`Propagated` whose term has a diagonal covariance."""
     expansion = situation.propagation.expand(situation.projection)
     term = Term("model_error", expansion.mean, expansion.variance)

@@ -1,0 +1,77 @@
+"""How large an error in a parameter must be to matter, which scales its default prior.
+
+Errors of every magnitude are tried, since the slope at λ may be zero, or say nothing of a
+simulator that saturates.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+import pytensor.tensor as pt
+
+from kohmodels.embeddings.links import Link
+from kohmodels.graphs.evaluation import batched
+from kohmodels.observed import observed_part
+from kohmodels.problem import Problem
+
+_WIDEST_ON_LOG_SCALE = 1.0  # A factor of e either way is already a large error.
+_GROWTH = 2.0  # From one trial error to the next.
+
+
+def errors_that_move(
+    problem: Problem, name: str, link: Link, units: Sequence[Mapping[int, float]]
+) -> np.ndarray:
+    """Return, for each entry and each unit of the outputs, the error that moves them by one rms."""
+    data, best = problem.data, np.asarray(problem.best[name], dtype=float)
+    error = pt.tensor(shape=best.shape)
+    outputs = problem.response.varied({name: best}, {})(
+        {**problem.best, name: link.shift(best, error)}
+    )
+    simulate = batched([error], [observed_part(list(outputs.values()), data, np.asarray)])
+    counts = [len(rows) for rows in data.rows.values()]
+    scales = np.array([np.repeat([unit[k] for k in data.rows], counts) for unit in units])
+    (at_best,) = simulate(np.zeros((1, *best.shape)))
+
+    def effect(errors: np.ndarray) -> np.ndarray:
+        changes = simulate(np.stack([-errors, errors]))[0] - at_best
+        return np.sqrt(np.mean((changes / scales[:, None]) ** 2, axis=(1, 2)))
+
+    found = []
+    for index, direction in zip(np.ndindex(best.shape), np.eye(best.size), strict=True):
+        widest = _widest(problem, name, link, index)
+        steps, effects = _climb(effect, direction.reshape(best.shape), widest)
+        if not effects.any():
+            raise ValueError(f"cannot embed error in {name!r}: it changes no observed output")
+        found.append([np.interp(_target(column), column, steps) for column in effects.T])
+    return np.array(found)
+
+
+def _widest(problem: Problem, name: str, link: Link, index: tuple) -> float:
+    """Errors beyond both the prior's range and the parameter's own size are not plausible."""
+    if link.scale != "linear":
+        return _WIDEST_ON_LOG_SCALE
+    prior = problem.unknowns.get(name)
+    if prior is None or prior.draws is None:
+        return 1e15
+    low, high = np.quantile(prior.draws[:, *index], [0.02, 0.98])
+    return max(abs(problem.best[name][index]), high - low)
+
+
+def _climb(effect: Callable, direction: np.ndarray, widest: float) -> tuple[np.ndarray, np.ndarray]:
+    """Try ever larger errors, so that the simulator sees none larger than it must."""
+    steps, effects, step = [0.0], [0 * effect(0 * direction)], widest * 1e-30
+    while steps[-1] < widest and effects[-1].min() < 1:
+        if not np.isfinite(found := effect(step * direction)).all():
+            break
+        steps.append(step)
+        effects.append(np.maximum(found, effects[-1]))
+        # Stride while even a cubic response could not reach one unit.
+        step = min(widest, step * np.clip(max(found.max(), 1e-9) ** (-1 / 3), _GROWTH, None))
+    return np.array(steps), np.array(effects)
+
+
+def _target(effects: np.ndarray) -> float:
+    """One unit, or what can be reached: all of it if it still grows, and half if it levels off."""
+    if effects[-1] >= 1:
+        return 1.0
+    return effects[-1] / 2 if effects[-1] < 1.2 * effects[-2] else effects[-1]
