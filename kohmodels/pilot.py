@@ -17,6 +17,8 @@ from kohmodels.priors import Prior
 from kohmodels.simulators import Response
 
 _CANDIDATES, _SEARCHES = 128, 6
+_MAGNITUDES = np.outer([1, -1], 10.0 ** np.arange(-12, 13)).ravel()
+_MOST_SCANNED = 12  # Coordinates: a scan costs a hundred runs for each.
 _START_WIDTH = 3.0  # In the fit's standard errors: wide enough for R-hat to mean something.
 _RIVAL_MODE = 10.0  # Other optima within this much log density are started from too.
 _SMALLEST_MISFIT = 1e-6  # As a share of y's sd.
@@ -36,6 +38,7 @@ def run_pilot(priors: Mapping[str, Prior], response: Response, data: Observation
     """Search from the best of many candidates, in coordinates w standardised by the priors."""
     frames = [_prior_frame(prior) for prior in priors.values()]
     origin, unit, proper = (np.concatenate([[], *(f[i].ravel() for f in frames)]) for i in range(3))
+    bounded = np.concatenate([[], *map(_bounded, priors.values())])
     edges = np.cumsum([0, *(frame[0].size for frame in frames)])
 
     def by_name(vector: np.ndarray) -> dict[str, np.ndarray]:
@@ -56,21 +59,28 @@ def run_pilot(priors: Mapping[str, Prior], response: Response, data: Observation
         parts = np.split(errors(point[None])[0], np.cumsum(sizes)[:-1])
         return np.maximum([np.sqrt(np.mean(part**2)) for part in parts], floor)
 
+    def surprise(points: np.ndarray) -> np.ndarray:
+        """The priors as residuals. Towards a bound, a log density falls only linearly in w."""
+        return proper * points / np.where(bounded, (1 + points**2 / 4) ** 0.25, 1)
+
     def cost(point: np.ndarray) -> float:
         """The negative log posterior, with each output's noise set to its misfit."""
-        total = sizes @ np.log(misfit(point)) + proper @ point**2 / 2
+        total = sizes @ np.log(misfit(point)) + np.sum(surprise(point) ** 2) / 2
         return total if np.isfinite(total) else np.inf
 
     with np.errstate(all="ignore"):
-        starts = sorted(_candidates(proper.astype(bool)), key=cost)[:_SEARCHES]
+        ladders = [(rungs - origin[i]) / unit[i] for i, rungs in enumerate(_ladders(priors))]
+        starts = sorted(_candidates(proper.astype(bool), ladders), key=cost)[:_SEARCHES]
+        if len(ladders) <= _MOST_SCANNED:
+            starts = sorted((_scan(start, ladders, cost) for start in starts), key=cost)
         if np.isinf(cost(starts[0])):
             raise ValueError(
                 "the simulator returns NaN or infinity wherever it was tried in the priors' "
                 "range. Check it at every x (for 0/0 or log 0), and check the priors"
             )
-        rounding = 1e-13 * (1 + np.abs(origin) / unit)
+        rounding = 1e-13 * np.abs(origin) / unit
         fits = [
-            _search(start, errors, lambda p: np.repeat(misfit(p), sizes), proper, rounding)
+            _search(start, errors, lambda p: np.repeat(misfit(p), sizes), surprise, rounding)
             for start in starts
             if np.isfinite(cost(start))
         ]
@@ -106,28 +116,61 @@ def _prior_frame(prior: Prior) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     )
 
 
-def _candidates(proper: np.ndarray) -> np.ndarray:
+def _bounded(prior: Prior) -> np.ndarray:
+    """Tell whether each free coordinate stands for a value that has a bound."""
+    return np.resize(np.isfinite(prior.support).any(axis=0), prior.free_shape).ravel()
+
+
+def _ladders(priors: Mapping[str, Prior]) -> list[np.ndarray]:
+    """Return, for each free coordinate, where its parameter equals each power of ten it can."""
+    ladders = []
+    for prior in priors.values():
+        value = pt.tensor(shape=prior.shape)
+        powers = np.multiply.outer(_MAGNITUDES, np.ones(prior.shape))
+        (free,) = batched([value], [prior.to_free(value)])(powers)
+        ladders += [rungs[np.isfinite(rungs)] for rungs in free.reshape(len(powers), -1).T]
+    return ladders
+
+
+def _scan(point: np.ndarray, ladders: list[np.ndarray], cost: Callable) -> np.ndarray:
+    """Move one coordinate at a time to its best magnitude: a wrong one often has no slope."""
+    for i in [*range(len(point))] * 2:
+        moves = np.where(np.arange(len(point)) == i, ladders[i][:, None], point)
+        point = min([point, *moves], key=cost)
+    return point
+
+
+def _candidates(proper: np.ndarray, ladders: list[np.ndarray]) -> np.ndarray:
     """Spread points over the priors' bulk, and over magnitudes, since vague priors hide those."""
     rng = np.random.default_rng(0)
     shape = (_CANDIDATES, len(proper))
-    exponents = np.where(proper, rng.uniform(-6, 0, shape), rng.uniform(-8, 8, shape))
-    magnitudes = rng.choice([-1, 1, 1], shape) * 10**exponents
+    magnitudes = rng.normal(size=shape)
+    for i, rungs in enumerate(ladders):
+        if len(rungs) > 1:
+            magnitudes[:, i] = rng.choice(rungs, _CANDIDATES)
     return np.vstack([np.zeros_like(proper), ~proper, rng.normal(size=shape), magnitudes])
 
 
 def _search(
-    start: np.ndarray, errors: Callable, sd: Callable, proper: np.ndarray, rounding: np.ndarray
+    start: np.ndarray, errors: Callable, sd: Callable, surprise: Callable, rounding: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return a local optimum and its standard errors."""
     point, slopes = start, np.empty((0, len(start)))
 
     def residuals(points: np.ndarray, scale: np.ndarray) -> np.ndarray:
-        return np.hstack([errors(points) / scale, points * proper])
+        return np.hstack([errors(points) / scale, surprise(points)])
 
     def jacobian(point: np.ndarray, scale: np.ndarray) -> np.ndarray:
-        steps = 1e-7 * np.abs(point) + rounding
-        moved = residuals(np.vstack([point, point + np.diag(steps)]), scale)
-        return np.nan_to_num((moved[1:] - moved[0]).T / steps, posinf=0, neginf=0)
+        steps, here = 1e-7 * np.abs(point) + rounding + 1e-13 * (point == 0), errors(point[None])
+        changes, lost = np.zeros((len(point), len(scale))), np.ones(len(point), bool)
+        for growth in (1, 1e3, 1e3, 1e3, 1e3, 1e3):  # A step too small to tell grows until it does.
+            steps[lost] *= growth
+            changes[lost] = (errors(point + np.diag(steps)[lost]) - here) / scale
+            lost = np.abs(changes).max(axis=1) < 1e-8
+            if not lost.any():
+                break
+        of_priors = np.diag(surprise(point + 1e-6) - surprise(point)) / 1e-6
+        return np.nan_to_num(np.vstack([changes.T / steps, of_priors]), posinf=0, neginf=0)
 
     for _ in range(3 if len(start) else 0):  # The misfit weighs the data, and falls as they fit.
         point = least_squares(
@@ -138,6 +181,7 @@ def _search(
             x_scale="jac",
             ftol=1e-6,
             xtol=None,
+            gtol=1e-15,
             max_nfev=40,
         ).x
         slopes = jacobian(point, sd(point))
