@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from kohmodels.graphs.routines import Array
 from kohmodels.graphs.trees import Tree
+from kohmodels.kernels.algebra import Combinable
 from kohmodels.kernels.functionals import functionals
 
 
@@ -37,7 +37,7 @@ class Scales:
     input_dims: tuple[str, ...]
 
 
-class Kernel(Tree, pm.gp.cov.BaseCovariance, ABC):
+class Kernel(Tree, Combinable, ABC):
     """A covariance function whose parameters are priors until :meth:`bind` makes them tensors."""
 
     #: The columns of x that the process depends on; None for all of them.
@@ -87,7 +87,11 @@ class Kernel(Tree, pm.gp.cov.BaseCovariance, ABC):
         if not set(orders) <= {0, 1, 2}:
             raise ValueError(f"orders must be 0, 1 or 2, got {orders}")
         self.require(max(orders))
-        rows = functionals(self._points(X), orders[0], along[0])
+        points = self._points(X)
+        inputs = len(self.inputs or ()) or points.type.shape[1] or np.inf
+        if not all(0 <= axis < inputs for axis in along):
+            raise ValueError(f"along must number the kernel's inputs from 0, got {along}")
+        rows = functionals(points, orders[0], along[0])
         if Xs is None and orders == (0, 0):
             return self.block(rows)
         return self.block(
