@@ -47,7 +47,7 @@ class Traced(Simulator):
             # PyTensor's own functions, such as scan, insist on bare tensors.
             with suppress(Exception):
                 return self._run(x, parameters)
-            raise _explained(error, self.function) from error
+            raise _explained(error, self.function, x) from error
 
     def verify(self, x: Inputs, response: Response, values: Mapping[str, Any]) -> None:
         try:
@@ -79,7 +79,7 @@ def _tensor(value: Any) -> Any:
     return pt.as_tensor(value)
 
 
-def _explained(error: BaseException, function: Callable) -> Exception:
+def _explained(error: BaseException, function: Callable, x: Inputs) -> Exception:
     """Name the user's line that failed, and what to change."""
     source = getattr(getattr(function, "__code__", None), "co_filename", None)
     frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == source]
@@ -89,6 +89,8 @@ def _explained(error: BaseException, function: Callable) -> Exception:
         return TypeError(f"the simulator cannot be traced{where}: {error}")
     mixed = any(word in str(error) for word in ("Tensor", "Variable"))
     hint = ". NumPy cannot take the results of pm.math: use one or the other" if mixed else ""
+    if text := [name for name in x.numeric() if x.columns[name].dtype.kind not in "fb"]:
+        hint = f". x[{text[0]!r}] holds text; decimal commas need pd.read_csv(..., decimal=',')"
     reason = (str(error).splitlines() or [""])[0]
     kind = TypeError if mixed else ValueError
     return kind(f"the simulator failed{where} with {type(error).__name__}: {reason}{hint}")

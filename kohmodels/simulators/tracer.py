@@ -9,6 +9,12 @@ import pytensor.tensor as pt
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from pytensor.tensor import TensorVariable
 
+
+def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    low, high = min if a_min is None else a_min, max if a_max is None else a_max
+    return pt.clip(a, -np.inf if low is None else low, np.inf if high is None else high)
+
+
 # Where PyTensor's function has another name or none. All other NumPy names are looked up in it.
 _FUNCTIONS: dict[str, Callable] = {
     "absolute": pt.abs,
@@ -16,9 +22,7 @@ _FUNCTIONS: dict[str, Callable] = {
     "amin": pt.min,
     "append": lambda a, b: pt.concatenate([pt.as_tensor(a).ravel(), pt.as_tensor(b).ravel()]),
     "cbrt": lambda a: pt.sign(a) * pt.abs(a) ** (1 / 3),
-    "clip": lambda a, a_min=None, a_max=None: pt.clip(
-        a, -np.inf if a_min is None else a_min, np.inf if a_max is None else a_max
-    ),
+    "clip": _clip,
     "column_stack": lambda columns: pt.concatenate(
         [c if c.ndim == 2 else c[:, None] for c in map(pt.as_tensor, columns)], axis=1
     ),
@@ -37,12 +41,13 @@ _FUNCTIONS: dict[str, Callable] = {
     "hypot": lambda a, b: pt.sqrt(pt.square(a) + pt.square(b)),
     "less": pt.lt,
     "less_equal": pt.le,
-    "logical_and": pt.and_,
+    "logical_and": lambda a, b: pt.neq(a, 0) & pt.neq(b, 0),
     "logical_not": lambda a: pt.eq(a, 0),
-    "logical_or": pt.or_,
+    "logical_or": lambda a, b: pt.neq(a, 0) | pt.neq(b, 0),
     "multiply": pt.mul,
     "negative": pt.neg,
     "not_equal": pt.neq,
+    "outer": lambda a, b: pt.as_tensor(a).ravel()[:, None] * pt.as_tensor(b).ravel(),
     "polyval": lambda p, x: reduce(lambda total, c: total * x + c, p, pt.zeros_like(x, "float64")),
     "positive": pt.as_tensor,
     "power": pt.pow,
@@ -103,6 +108,9 @@ class Tracer(NDArrayOperatorsMixin):
     @property
     def size(self) -> Any:
         return reduce(lambda a, b: a * b, self.shape, 1)
+
+    def clip(self, *bounds: Any, **named: Any) -> "Tracer":
+        return _call("clip", (self, *bounds), named)
 
     def reshape(self, *shape: Any) -> "Tracer":
         return Tracer(
