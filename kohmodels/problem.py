@@ -135,7 +135,7 @@ def _read_priors(priors: Mapping[str, Any]) -> tuple[dict[str, Prior], dict[str,
         what = f"the prior of {name!r}"
         if isinstance(spec, Jeffreys | OnVariance):
             raise TypeError(f"{what} is meant for a standard deviation. Use a pm.X.dist()")
-        if is_prior(spec) or callable(spec) or spec is None:
+        if is_prior(spec) or callable(spec) or hasattr(spec, "rvs") or spec is None:
             if name in _RESERVED or name.startswith(("noise_sd", "discrepancy_", "embedding_")):
                 raise ValueError(
                     f"the parameter name {name!r} is one of the model's own: rename it"
