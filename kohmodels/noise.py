@@ -11,7 +11,7 @@ import pytensor.tensor as pt
 from kohmodels.data import Observations, aligned, is_table, numbers
 from kohmodels.graphs.routines import Array
 from kohmodels.graphs.store import stored
-from kohmodels.priors import check_scale, is_prior, register_scale
+from kohmodels.priors import belongs_to_model, check_scale, is_prior, register_scale
 
 
 def read_noise(
@@ -50,20 +50,24 @@ def _one(spec: Any, observed: np.ndarray, labels: pd.Index | None) -> Any:
         values = values.ravel()
     else:
         raise ValueError(f"noise has shape {values.shape}: give one sd, or {len(observed)} of them")
-    needed = values[observed] if values.ndim else values
-    check_scale(needed[~(needed >= 0)].ravel()[:1], "noise", zero=True)
+    lacking = np.isnan(values) & (observed if values.ndim else True)
+    check_scale(values[(values < 0) | lacking].ravel()[:1], "noise", zero=True)
     return values
 
 
 def register_noise(
-    specs: Sequence, data: Observations, size: Mapping[int, float], start: Mapping[int, float]
+    specs: Sequence,
+    data: Observations,
+    size: Mapping[int, float],
+    start: Mapping[int, float],
+    prefix: str = "",
 ) -> tuple[Array, ...]:
     """Return each output's sd: a model variable if it is inferred, and otherwise as given.
 
     The default prior is half-normal, with this size. An output that was never observed keeps
     its known sd, or None.
     """
-    sds = [None if is_prior(spec) else spec for spec in specs]
+    sds = [None if is_prior(spec) and not belongs_to_model(spec) else spec for spec in specs]
     unknown = [k for k in data.rows if sds[k] is None]
     if not unknown:
         return tuple(sds)
@@ -73,7 +77,7 @@ def register_noise(
         scale, first = (np.array([v[k] for k in outputs]) for v in (size, start))
         scale, first = (scale, first) if dims else (scale[0], first[0, ...])
         return register_scale(
-            name, specs[outputs[0]], pm.HalfNormal.dist(stored(scale)), first, dims
+            prefix + name, specs[outputs[0]], pm.HalfNormal.dist(stored(scale)), first, dims
         )
 
     if len(unknown) == len(data.rows) and len({id(specs[k]) for k in unknown}) == 1:
@@ -84,7 +88,7 @@ def register_noise(
     for k, name in zip(unknown, data.names(unknown), strict=True):
         sds[k] = add(f"noise_sd_{name}", [k], ())
     each = [sds[k] if k in unknown else np.sqrt(np.nanmean(specs[k] ** 2)) for k in data.rows]
-    pm.Deterministic("noise_sd", pt.stack(each), dims=dims)
+    pm.Deterministic(f"{prefix}noise_sd", pt.stack(each), dims=dims)
     return tuple(sds)
 
 

@@ -15,6 +15,7 @@ from pymc.distributions.shape_utils import change_dist_size
 from pymc.distributions.transforms import _default_transform
 from pymc.logprob.abstract import _logprob
 from pymc.logprob.transforms import Transform
+from pymc.pytensorf import rvs_in_graph
 from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
@@ -75,6 +76,13 @@ class Prior:
         if not dist.dtype.startswith("float"):
             raise ValueError(f"{what} is discrete, and NUTS needs a continuous prior")
         prior = cls(dist)
+        if rvs_in_graph(pm.logp(dist, dist.type(), warn_rvs=False)):
+            raise ValueError(
+                f"{what} has a distribution among its parameters. For a hierarchy, make that one "
+                "a parameter of the simulator, or put km.Discrepancy in a model of your own"
+            )
+        if not np.isfinite(prior.typical).all():
+            raise ValueError(f"{what} has invalid parameters: some are NaN or infinite")
         lower, upper = prior.support
         if not np.all(lower < upper):
             raise ValueError(f"{what} has its lower bound {lower} above its upper bound {upper}")
@@ -175,9 +183,10 @@ class Standardised(Transform):
         return Prior(dist).from_free(frame[0] + frame[1] * value)
 
     def log_jac_det(self, value: Any, dist: TensorVariable, frame: TensorVariable) -> Any:
-        op = dist.owner.op
-        total = pt.log(frame[1]).sum(axis=tuple(range(-op.ndim_supp, 0)))
-        if (transform := _default_transform(op, dist)) is not None:
+        # Not op.ndim_supp: by now a CustomDist has been inlined into ops that have none.
+        batch = pm.logp(dist, dist.type(), warn_rvs=False).ndim
+        total = pt.log(frame[1]).sum(axis=tuple(range(batch, dist.ndim)))
+        if (transform := _default_transform(dist.owner.op, dist)) is not None:
             total += transform.log_jac_det(frame[0] + frame[1] * value, *dist.owner.inputs)
         return total
 
@@ -243,7 +252,7 @@ def register(
 
 def check_scale(spec: Any, what: str, *, zero: bool = False) -> Any:
     """Return a standard deviation or a length, known or not, after checking that it is positive."""
-    if spec is None or isinstance(spec, Jeffreys) or _belongs_to_model(spec):
+    if spec is None or isinstance(spec, Jeffreys) or belongs_to_model(spec):
         return spec
     if isinstance(spec, OnVariance):
         inner = check_scale(spec.prior, f"the variance in {what}", zero=zero)
@@ -283,19 +292,20 @@ def register_scale(
         dist = change_dist_size(default, shape) if spec is None else jeffreys
         transform = Stretched if spec is None else Standardised
         return register(name, dist, centre=np.log(start), dims=where, transform=transform)
-    if _belongs_to_model(spec):
+    if belongs_to_model(spec):
         return pt.broadcast_to(spec, shape).astype("float64")
-    given = Prior(spec).shape if is_prior(spec) else spec.shape
+    # Checked again, since it may have passed as a variable of some enclosing model.
+    prior = Prior.checked(spec, f"the prior of {name}") if is_prior(spec) else None
+    given = spec.shape if prior is None else prior.shape
     if given != shape[len(shape) - len(given) :] and np.prod(given) != 1:
         raise ValueError(f"{name} has shape {given}, but needs one value or shape {shape} {dims}")
-    if not is_prior(spec):
+    if prior is None:
         return stored(np.broadcast_to(spec.squeeze() if spec.size == 1 else spec, shape))
-    improper = Prior(spec).draws is None
-    centre = np.log(start) if improper else None
+    centre = np.log(start) if prior.draws is None else None
     return register(name, change_dist_size(spec, shape), centre=centre, dims=where)
 
 
-def _belongs_to_model(spec: Any) -> bool:
+def belongs_to_model(spec: Any) -> bool:
     """Tell whether a tensor is built on the variables of the model being written, if any."""
     model = pm.Model.get_context(error_if_none=False)
     if model is None or not isinstance(spec, Variable) or (is_distribution(spec) and not spec.name):

@@ -49,8 +49,13 @@ class Constraint:
         vars(self)["at"] = at if is_table(at) else numbers(at, f"at= of {self}")
         for name in ("equals", "lower", "upper"):
             if (value := getattr(self, name)) is not None:
-                vars(self)[name] = np.array(value, dtype=float)
+                try:
+                    vars(self)[name] = np.array(value, dtype=float)
+                except (TypeError, ValueError):
+                    raise TypeError(f"{name}= of {self} must be a number, or numbers") from None
         low, high = self._limits
+        if low.shape != high.shape and 1 not in (low.size, high.size):
+            raise ValueError(f"{self} has unequal limits: give one, or one for each point")
         if not np.all((low <= high) & (low < np.inf) & (high > -np.inf)):
             raise ValueError(f"{self} cannot hold: its bounds are swapped, infinite or NaN")
 

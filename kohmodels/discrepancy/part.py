@@ -72,7 +72,8 @@ class Discrepancy:
         """Observe y = mean + δ(x) + ε in the current model, with δ integrated out.
 
         `mean` is a tensor with a value for each row of y. `noise` is as in ``km.Problem``, or one
-        of the model's own variables.
+        of the model's own variables. If inferred, it is `noise_sd` for the name "y", and
+        otherwise `{name}_noise_sd`.
         """
         data = Observations.read(Inputs.read(x), row_labels(x), y)
         if data.values.shape[1] > 1:
@@ -82,7 +83,8 @@ class Discrepancy:
             raise ValueError(f"mean has shape {mean.type.shape}, but y has {data.x.size} rows")
         mean = pt.broadcast_to(mean, (data.x.size,)).astype("float64")
         specs = read_noise(noise, None, ~np.isnan(data.values), row_labels(x))
-        sds = register_noise(specs, data, data.spread, data.spread)
+        prefix = "" if name == "y" else f"{name}_"
+        sds = register_noise(specs, data, data.spread, data.spread, prefix)
         terms = (
             Term("simulator", observed_part([mean], data, stored)),
             Term("noise", None, noise_variance(sds, data)),
