@@ -4,9 +4,10 @@ import numpy as np
 import pymc as pm
 import pytest
 import xarray as xr
+from pymc.initial_point import make_initial_point_expression
 from pymc.model.transform.conditioning import remove_value_transforms
 
-from kohmodels.graphs.evaluation import UNCOMPILED
+from kohmodels.graphs.evaluation import UNCOMPILED, evaluate
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
@@ -56,3 +57,14 @@ def fit_at(draws=1, **values):
 def sample(model, **options):
     settings = {"chains": 2, "cores": 1, "random_seed": 0, "progressbar": False, "quiet": True}
     return pm.sample(model=model, **settings | options)
+
+
+def start(model):
+    """Where samplers start, on their own scale, before any jitter."""
+    values = make_initial_point_expression(
+        free_rvs=model.free_RVs,
+        rvs_to_transforms=model.rvs_to_transforms,
+        initval_strategies=model.rvs_to_initial_values,
+        return_transformed=True,
+    )
+    return {v.name: value for v, value in zip(model.value_vars, evaluate(values), strict=True)}
