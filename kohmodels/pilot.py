@@ -63,17 +63,23 @@ def run_pilot(priors: Mapping[str, Prior], response: Response, data: Observation
         """The priors as residuals. Towards a bound, a log density falls only linearly in w."""
         return proper * points / np.where(bounded, (1 + points**2 / 4) ** 0.25, 1)
 
-    def cost(point: np.ndarray) -> float:
-        """The negative log posterior, with each output's noise set to its misfit."""
-        total = sizes @ np.log(misfit(point)) + np.sum(surprise(point) ** 2) / 2
+    def unfitness(point: np.ndarray) -> float:
+        """The negative log likelihood, with each output's noise set to its misfit."""
+        total = float(sizes @ np.log(misfit(point)))
         return total if np.isfinite(total) else np.inf
 
+    def cost(point: np.ndarray) -> float:
+        return unfitness(point) + np.sum(surprise(point) ** 2) / 2
+
     with np.errstate(all="ignore"):
-        ladders = [(rungs - origin[i]) / unit[i] for i, rungs in enumerate(_ladders(priors))]
-        starts = sorted(_candidates(proper.astype(bool), ladders), key=cost)[:_SEARCHES]
-        if len(ladders) <= _MOST_SCANNED:
-            starts = sorted((_scan(start, ladders, cost) for start in starts), key=cost)
-        if np.isinf(cost(starts[0])):
+        powers = np.hstack([np.empty((len(_MAGNITUDES), 0)), *map(_powers_of_ten, priors.values())])
+        powers = (powers - origin) / unit
+        candidates = _candidates(powers)
+        # Half the starts ignore the priors, whose bulk may be a plateau far from any good fit.
+        rough = [*_best_distinct(candidates, unfitness), 1 - proper]
+        starts = [_scan(point, powers, unfitness) for point in rough]
+        starts += [*_best_distinct(candidates, cost), 1 - proper]
+        if np.isinf(min(map(cost, starts))):
             raise ValueError(
                 "the simulator returns NaN or infinity wherever it was tried in the priors' "
                 "range. Check it at every x (for 0/0 or log 0), and check the priors"
@@ -121,34 +127,36 @@ def _bounded(prior: Prior) -> np.ndarray:
     return np.resize(np.isfinite(prior.support).any(axis=0), prior.free_shape).ravel()
 
 
-def _ladders(priors: Mapping[str, Prior]) -> list[np.ndarray]:
-    """Return, for each free coordinate, where its parameter equals each power of ten it can."""
-    ladders = []
-    for prior in priors.values():
-        value = pt.tensor(shape=prior.shape)
-        powers = np.multiply.outer(_MAGNITUDES, np.ones(prior.shape))
-        (free,) = batched([value], [prior.to_free(value)])(powers)
-        ladders += [rungs[np.isfinite(rungs)] for rungs in free.reshape(len(powers), -1).T]
-    return ladders
+def _powers_of_ten(prior: Prior) -> np.ndarray:
+    """Return the free coordinates of each magnitude, as rows that are not finite out of range."""
+    value = pt.tensor(shape=prior.shape)
+    powers = np.multiply.outer(_MAGNITUDES, np.ones(prior.shape))
+    return batched([value], [prior.to_free(value)])(powers)[0].reshape(len(powers), -1)
 
 
-def _scan(point: np.ndarray, ladders: list[np.ndarray], cost: Callable) -> np.ndarray:
-    """Move one coordinate at a time to its best magnitude: a wrong one often has no slope."""
-    for i in [*range(len(point))] * 2:
-        moves = np.where(np.arange(len(point)) == i, ladders[i][:, None], point)
-        point = min([point, *moves], key=cost)
-    return point
-
-
-def _candidates(proper: np.ndarray, ladders: list[np.ndarray]) -> np.ndarray:
+def _candidates(powers: np.ndarray) -> np.ndarray:
     """Spread points over the priors' bulk, and over magnitudes, since vague priors hide those."""
     rng = np.random.default_rng(0)
-    shape = (_CANDIDATES, len(proper))
-    magnitudes = rng.normal(size=shape)
-    for i, rungs in enumerate(ladders):
-        if len(rungs) > 1:
-            magnitudes[:, i] = rng.choice(rungs, _CANDIDATES)
-    return np.vstack([np.zeros_like(proper), ~proper, rng.normal(size=shape), magnitudes])
+    bulk, mixed = rng.normal(size=(2, _CANDIDATES, powers.shape[1]))
+    for column, choices in zip(mixed.T, powers.T, strict=True):
+        if np.isfinite(choices).sum() > 1:
+            column[:] = rng.choice(choices[np.isfinite(choices)], _CANDIDATES)
+    alike = np.unique(np.where(np.isfinite(powers), powers, 0), axis=0)
+    return np.vstack([np.zeros(powers.shape[1]), alike, bulk, mixed])
+
+
+def _best_distinct(points: np.ndarray, cost: Callable) -> np.ndarray:
+    """Return the few best points, with only one from each plateau."""
+    _, first = np.unique(np.round([cost(point) for point in points], 1), return_index=True)
+    return points[first[:_SEARCHES]]
+
+
+def _scan(point: np.ndarray, powers: np.ndarray, cost: Callable) -> np.ndarray:
+    """Move one coordinate at a time to its best magnitude: a wrong one often has no slope."""
+    for i in [*range(len(point))] * 2 if len(point) <= _MOST_SCANNED else ():
+        moves = np.where(np.arange(len(point)) == i, powers[np.isfinite(powers[:, i])], point)
+        point = min([point, *moves], key=cost)
+    return point
 
 
 def _search(
@@ -157,8 +165,8 @@ def _search(
     """Return a local optimum and its standard errors."""
     point, slopes = start, np.empty((0, len(start)))
 
-    def residuals(points: np.ndarray, scale: np.ndarray) -> np.ndarray:
-        return np.hstack([errors(points) / scale, surprise(points)])
+    def residuals(point: np.ndarray, scale: np.ndarray) -> np.ndarray:
+        return np.append(errors(point[None]) / scale, surprise(point))
 
     def jacobian(point: np.ndarray, scale: np.ndarray) -> np.ndarray:
         steps, here = 1e-7 * np.abs(point) + rounding + 1e-13 * (point == 0), errors(point[None])
@@ -172,12 +180,13 @@ def _search(
         of_priors = np.diag(surprise(point + 1e-6) - surprise(point)) / 1e-6
         return np.nan_to_num(np.vstack([changes.T / steps, of_priors]), posinf=0, neginf=0)
 
-    for _ in range(3 if len(start) else 0):  # The misfit weighs the data, and falls as they fit.
+    # The misfit weighs the data. At first it is too large, and would let the priors win.
+    for trust in (10, 1, 1) if len(start) else ():
         point = least_squares(
-            lambda point, scale: residuals(point[None], scale)[0],
+            residuals,
             point,
             jacobian,
-            args=(sd(point),),
+            args=(sd(point) / trust,),
             x_scale="jac",
             ftol=1e-6,
             xtol=None,
