@@ -63,5 +63,7 @@ def gradient_seconds(model, point=None, budget=2.0):
 
 
 def report(label, value, target=None, unit="times"):
-    verdict = "" if target is None else f" (target {target}: {'met' if value >= target else 'MISSED'})"
+    verdict = (
+        "" if target is None else f" (target {target}: {'met' if value >= target else 'MISSED'})"
+    )
     print(f"{label}: {value:,.1f} {unit}{verdict}", flush=True)

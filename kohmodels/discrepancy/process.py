@@ -113,7 +113,7 @@ class Process(Tree):
         self, merged: "_Merged", kept: Array, count: int, brief: bool = False
     ) -> Conditioned:
         """Condition the kept functionals on the data."""
-        table, too_many = self.sites.standing_for(self.kernel, kept)
+        table, too_many = self.sites.standing_for(self.kernel, kept, merged.diagonal)
         covariance = self.kernel.block(table)
         data = condition(
             merged.residuals, covariance, count, merged.diagonal, self.sites.t, brief=brief

@@ -2,7 +2,7 @@
 
 Replicated points are one site. For a smooth kernel of one input, the values at a few Chebyshev
 nodes stand for any number of sites. Their count is chosen afresh for each length scale, from a
-bound that keeps the covariance exact to rounding; where that saves nothing, the sites are used.
+bound on the error that this makes in the log density; where nodes save nothing, the sites are used.
 """
 
 from collections.abc import Sequence
@@ -19,6 +19,8 @@ from kohmodels.kernels.functionals import functionals
 
 MOST_SITES = 5000  #: For a dense covariance
 MOST_NODES = 1024
+# Both go into a bound that is some thirty times the true error.
+_LOG_DENSITY_ERROR, _ROUNDING = 1e-5, 1e-14
 _WORTHWHILE = 0.6  # A node costs about as much as 1 / 0.6 sites.
 
 
@@ -44,14 +46,20 @@ class Sites(Tree):
     def stored(self) -> "Sites":
         return Sites(*(None if value is None else stored(value) for value in vars(self).values()))
 
-    def standing_for(self, kernel: Kernel, others: Array) -> tuple[Array, Array]:
+    def standing_for(
+        self, kernel: Kernel, others: Array, noise: Array = None
+    ) -> tuple[Array, Array]:
         """Return the functionals that stand for the sites, then the others, as one table.
+
+        An error ΔK moves the log density by at most about |ΔK| Σ 1/noise, which sets the accuracy
+        asked of K. Without noise variances it is exact to rounding.
 
         The second result is 0, or infinity where the length is too short for so many sites.
         """
         if kernel.resolution is None:
             return namespace(self.table, others).concatenate([self.table, others]), 0.0
-        return _choose(self.table, others, self.frame, kernel.resolution)
+        noise = np.zeros(1) if noise is None else noise
+        return _choose(self.table, others, self.frame, *kernel.resolution, noise)
 
     def spread(self, values: Array) -> Array:
         """Return values by site, along the last axis, as values by row."""
@@ -64,12 +72,21 @@ class Sites(Tree):
 
 def shortest_length(span: float) -> float:
     """Return about the shortest length that the largest basis resolves over this range."""
-    return np.sqrt(18) * span / (MOST_NODES - 2)
+    return np.sqrt(-np.log(_ROUNDING) / 2) * span / (MOST_NODES - 2)
 
 
 @routine
-def _choose(sites: Matrix, others: Matrix, frame: Vector, length: Vector) -> tuple[Matrix, float]:
-    needed = chebyshev.nodes_needed(min(length[0] / frame[1], 1e6)) if len(length) == 1 else np.inf
+def _choose(
+    sites: Matrix, others: Matrix, frame: Vector, amplitude: float, length: Vector, noise: Vector
+) -> tuple[Matrix, float]:
+    signal = 1.0
+    for variance in noise:
+        signal += amplitude**2 / variance
+    tolerance = (
+        _LOG_DENSITY_ERROR / signal if signal < _LOG_DENSITY_ERROR / _ROUNDING else _ROUNDING
+    )
+    needed = chebyshev.nodes_needed(min(length[0] / frame[1], 1e6), tolerance)
+    needed = needed if len(length) == 1 else np.inf
     dense_fits = len(sites) <= MOST_SITES
     in_basis = needed <= min(MOST_NODES, _WORTHWHILE * len(sites))
     count = int(needed) if in_basis else len(sites) if dense_fits else 1
@@ -87,7 +104,7 @@ def _choose(sites: Matrix, others: Matrix, frame: Vector, length: Vector) -> tup
 
 @_choose.pullback
 def _(*_: Sequence) -> list:
-    return [None] * 4
+    return [None] * 6
 
 
 @routine

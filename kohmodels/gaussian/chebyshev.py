@@ -2,26 +2,26 @@
 
 import numpy as np
 
-from kohmodels.graphs.routines import Matrix, Vector, helper
+from kohmodels.graphs.routines import Matrix, Vector, helper, inner_loop
 
-# Points are taken in blocks, so that memory stays linear and the table stays in the cache.
-_BLOCK = 128
-_LOG_PRECISION = 36.0
+# Points are taken in blocks, the last one padded: loops of a fixed length vectorise in full.
+_BLOCK = 64
 
 
 @helper
-def nodes_needed(length: float) -> float:
-    """Return how many nodes interpolate exp(−(t − s)² / 2ℓ²) to rounding error, for any s.
+def nodes_needed(length: float, tolerance: float) -> float:
+    """Return how many nodes interpolate exp(−(t − s)² / 2ℓ²) to this error, for any s.
 
     On the Bernstein ellipse of parameter eᵘ the function is at most exp(sinh²u / 2ℓ²), so the
     error with m nodes is of order exp(sinh²u / 2ℓ² − mu), for every u > 0. The best u solves
     sinh 2u = 2mℓ², which two rounds of substitution come near.
     """
-    u = np.arcsinh(np.sqrt(2 * _LOG_PRECISION) * length)
-    count = 2 * _LOG_PRECISION / u
+    digits = -np.log(tolerance)
+    u = np.arcsinh(np.sqrt(2 * digits) * length)
+    count = 2 * digits / u
     for _ in range(2):
         u = np.arcsinh(2 * count * length**2) / 2
-        count = ((np.sinh(u) / length) ** 2 / 2 + _LOG_PRECISION) / u
+        count = ((np.sinh(u) / length) ** 2 / 2 + digits) / u
     return np.ceil(count) + 1
 
 
@@ -36,31 +36,24 @@ def nodes(count: int) -> Vector:
 
 
 @helper
-def _fill(table: Matrix, t: Vector, start: int) -> int:
-    """Set table[k, i] = T_k(t[start + i]), and return how many points there were."""
-    size = min(table.shape[1], len(t) - start)
-    points = t[start : start + size]
-    for k in range(len(table)):
-        row = table[k]
-        if k < 2:
-            for i in range(size):
-                row[i] = points[i] if k else 1.0
-        else:
-            last, before = table[k - 1], table[k - 2]
-            for i in range(size):
-                row[i] = 2 * points[i] * last[i] - before[i]
-    return size
-
-
-@helper
 def to_coefficients(count: int) -> Matrix:
     """Return C, which maps values at the nodes to the coefficients of their interpolant."""
-    table = np.empty((count, count))
-    _fill(table, nodes(count), 0)
-    for k in range(count):
-        for j in range(count):
-            table[k, j] *= (2.0 if k else 1.0) / count
+    table, roots = np.empty((count, count)), nodes(count)
+    for j in range(count):
+        last, current = 2 / count * roots[j], 2 / count
+        for k in range(count):
+            table[k, j] = current if k else current / 2
+            last, current = current, 2 * roots[j] * current - last
     return table
+
+
+@inner_loop
+def _load(block: Vector, values: Vector, start: int) -> None:
+    size = min(_BLOCK, len(values) - start)
+    for i in range(size):
+        block[i] = values[start + i]
+    for i in range(size, _BLOCK):
+        block[i] = 0.0
 
 
 @helper
@@ -69,24 +62,8 @@ def project(t: Vector, weights: Vector, rows: Matrix, count: int) -> tuple[Matri
 
     Since 2 T_j T_k = T_(j+k) + T_|j−k|, G takes only 2m − 1 sums.
     """
-    moments = np.zeros(2 * count - 1)
-    sums = np.zeros((len(rows), count))
-    table = np.empty((len(moments), _BLOCK))
-    for start in range(0, len(t), _BLOCK):
-        size = _fill(table, t, start)
-        w = weights[start:]
-        for k in range(len(moments)):
-            total, basis = 0.0, table[k]
-            for i in range(size):
-                total += w[i] * basis[i]
-            moments[k] += total
-        for c in range(len(rows)):
-            row = rows[c, start:]
-            for k in range(count):
-                total, basis = 0.0, table[k]
-                for i in range(size):
-                    total += w[i] * row[i] * basis[i]
-                sums[c, k] += total
+    moments, sums = np.zeros(2 * count - 1), np.zeros((len(rows), count))
+    _accumulate(t, weights, rows, np.empty((4, _BLOCK)), moments, sums)
     gram = np.empty((count, count))
     for j in range(count):
         for k in range(count):
@@ -94,25 +71,55 @@ def project(t: Vector, weights: Vector, rows: Matrix, count: int) -> tuple[Matri
     return gram, sums
 
 
+@inner_loop
+def _accumulate(
+    t: Vector, weights: Vector, rows: Matrix, work: Matrix, moments: Vector, sums: Matrix
+) -> None:
+    points, w, last, current = work[0], work[1], work[2], work[3]
+    for start in range(0, len(t), _BLOCK):
+        _load(points, t, start)
+        _load(w, weights, start)
+        for c in range(-1, len(rows)):
+            _load(current, weights if c < 0 else rows[c], start)
+            for i in range(_BLOCK):
+                current[i] *= 1.0 if c < 0 else w[i]
+                last[i] = points[i] * current[i]
+            # Weighted polynomials obey the same recurrence as the polynomials.
+            totals = moments if c < 0 else sums[c]
+            for k in range(len(totals)):
+                total = 0.0
+                for i in range(_BLOCK):
+                    total += current[i]
+                    last[i], current[i] = current[i], 2 * points[i] * current[i] - last[i]
+                totals[k] += total
+
+
 @helper
 def expand(t: Vector, coefficients: Matrix, covariance: Matrix) -> tuple[Matrix, Vector]:
     """Return each row's series at the points, and the variance of a series with this covariance."""
-    count = coefficients.shape[1]
     squared = np.zeros(max(2 * len(covariance) - 1, 0))
     for j in range(len(covariance)):
         for k in range(len(covariance)):
             squared[j + k] += covariance[j, k] / 2
             squared[abs(j - k)] += covariance[j, k] / 2
-    values, variance = np.zeros((len(coefficients), len(t))), np.zeros(len(t))
-    table = np.empty((max(count, len(squared)), _BLOCK))
-    for start in range(0, len(t), _BLOCK):
-        size = _fill(table, t, start)
-        for c in range(len(coefficients) + 1):
-            last = c == len(coefficients)
-            series = squared if last else coefficients[c]
-            total = variance[start:] if last else values[c, start:]
-            for k in range(len(series)):
-                weight, basis = series[k], table[k]
-                for i in range(size):
-                    total[i] += weight * basis[i]
+    values, variance = np.empty((len(coefficients), len(t))), np.empty(len(t))
+    work = np.empty((3, _BLOCK))
+    for c in range(len(coefficients)):
+        _clenshaw(t, coefficients[c], work, values[c])
+    _clenshaw(t, squared, work, variance)
     return values, variance
+
+
+@inner_loop
+def _clenshaw(t: Vector, series: Vector, work: Matrix, values: Vector) -> None:
+    points, last, current = work[0], work[1], work[2]
+    for start in range(0, len(t), _BLOCK):
+        _load(points, t, start)
+        for i in range(_BLOCK):
+            last[i] = current[i] = 0.0
+        for k in range(len(series) - 1, -1, -1):
+            weight = series[k]
+            for i in range(_BLOCK):
+                last[i], current[i] = current[i], weight + 2 * points[i] * current[i] - last[i]
+        for i in range(min(_BLOCK, len(t) - start)):
+            values[start + i] = current[i] - points[i] * last[i]

@@ -137,12 +137,11 @@ def _in_basis(
     # Summing the misfit and the prior's penalty avoids the cancellation in Woodbury's formula.
     misfit = np.empty((count, size))
     for c in range(len(weights)):
-        row = weights[c]
         if c < count:
             for i in range(size):
-                row[i] = misfit[c, i] = residuals[c, i] - row[i]
+                weights[c, i] = misfit[c, i] = residuals[c, i] - weights[c, i]
         for i in range(size):
-            row[i] *= inverse_noise[i]
+            weights[c, i] *= inverse_noise[i]
     solve_triangular(factor, whitened, True)
     gram = inner(whitened, whitened)
     add(gram, 0, 0, 1.0, inner(misfit, weights[:count]))

@@ -1,13 +1,17 @@
 """BLAS and LAPACK for routines, on C-ordered matrices.
 
 Fortran sees a C-ordered matrix transposed, so each call asks for the transposed operation.
-Arguments go by address: one small array holds the integers, and one the letters.
 """
+
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
 
-from kohmodels.graphs.routines import Matrix, Vector, from_scipy, helper
+from kohmodels.graphs.routines import Matrix, Vector, from_scipy, helper, inner_loop
 
 
 def _bind(library: str, name: str, arguments: int) -> types.ExternalFunction:
@@ -20,39 +24,46 @@ _dtrsm = _bind("blas", "dtrsm", 11)
 _dpotrf = _bind("lapack", "dpotrf", 5)
 _dpotri = _bind("lapack", "dpotri", 5)
 
-_LETTERS = np.frombuffer(b"NTLU", dtype=np.uint8)
-_NO, _TRANSPOSE, _LEFT, _UPPER = range(4)
-_ONE_ZERO = np.array([1.0, 0.0])
+_NO, _TRANSPOSE, _LEFT, _UPPER = b"NTLU"
 
-# Below this order plain loops beat LAPACK's set-up, and wake none of its threads.
-_SMALL = 32
+# Below these sizes plain loops beat the library's set-up, and wake none of its threads.
+_SMALL_ORDER, _FEW_PRODUCTS = 32, 600
 
 
-@helper
-def _at(array: np.ndarray, index: int) -> int:
-    return array.ctypes.data + index * array.itemsize
+@intrinsic
+def _ref(_: Any, value: Any) -> tuple:
+    """Return the address of a copy on the stack, as Fortran takes its arguments."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Sequence) -> Any:
+        return builder.bitcast(cgutils.alloca_once_value(builder, arguments[0]), cgutils.voidptr_t)
+
+    return types.voidptr(value), generate
 
 
-@helper
-def _integers(a: int, b: int, c: int, d: int, e: int) -> np.ndarray:
-    values = np.empty(5, np.int32)
-    values[0], values[1], values[2], values[3], values[4] = a, b, c, d, e
-    return values
+@inner_loop
+def _multiply(a: Matrix, flip_a: int, b: Matrix, flip_b: int, result: Matrix) -> None:
+    (rows, columns), depth = result.shape, a.shape[1 - flip_a]
+    if rows * depth * columns < _FEW_PRODUCTS:
+        for i in range(rows):
+            for j in range(columns):
+                total = 0.0
+                for k in range(depth):
+                    total += (a[k, i] if flip_a else a[i, k]) * (b[j, k] if flip_b else b[k, j])
+                result[i, j] = total
+        return
+    _dgemm(
+        _ref(np.uint8(_TRANSPOSE if flip_b else _NO)), _ref(np.uint8(_TRANSPOSE if flip_a else _NO)),
+        _ref(np.int32(columns)), _ref(np.int32(rows)), _ref(np.int32(depth)), _ref(1.0),
+        b.ctypes.data, _ref(np.int32(b.shape[1])), a.ctypes.data, _ref(np.int32(a.shape[1])),
+        _ref(0.0), result.ctypes.data, _ref(np.int32(columns)),
+    )  # fmt: skip
 
 
 @helper
 def _product(a: Matrix, flip_a: int, b: Matrix, flip_b: int) -> Matrix:
-    rows, inner, columns = a.shape[flip_a], a.shape[1 - flip_a], b.shape[1 - flip_b]
-    result = np.zeros((rows, columns))
-    sizes = _integers(columns, rows, inner, b.shape[1], a.shape[1])
-    if rows * inner * columns > 0:
-        _dgemm(
-            _at(_LETTERS, flip_b), _at(_LETTERS, flip_a),
-            _at(sizes, 0), _at(sizes, 1), _at(sizes, 2), _at(_ONE_ZERO, 0),
-            b.ctypes.data, _at(sizes, 3), a.ctypes.data, _at(sizes, 4),
-            _at(_ONE_ZERO, 1), result.ctypes.data, _at(sizes, 0),
-        )  # fmt: skip
-    return result[: sizes[1]]  # Reading `sizes` keeps it alive through the call.
+    result = np.empty((a.shape[flip_a], b.shape[1 - flip_b]))
+    _multiply(a, flip_a, b, flip_b, result)
+    return result
 
 
 @helper
@@ -73,17 +84,14 @@ def outer(a: Matrix, b: Matrix) -> Matrix:
     return _product(a, 1, b, 0)
 
 
-@helper
+@inner_loop
 def cholesky(matrix: Matrix) -> float:
     """Overwrite the lower triangle of A with L, where A = L Lᵀ. Return log |A|, or NaN."""
     n = len(matrix)
-    if n > _SMALL:
-        sizes = _integers(n, n, n, n, n)
-        _dpotrf(
-            _at(_LETTERS, _UPPER), _at(sizes, 0), matrix.ctypes.data, _at(sizes, 0), _at(sizes, 1)
-        )
-        if sizes[1] != 0:
-            return np.nan
+    if n > _SMALL_ORDER:
+        # A failure leaves a pivot that is not positive, so the logarithm reports it.
+        order = _ref(np.int32(n))
+        _dpotrf(_ref(np.uint8(_UPPER)), order, matrix.ctypes.data, order, _ref(np.int32(0)))
     else:
         for i in range(n):
             for j in range(i + 1):
@@ -97,34 +105,40 @@ def cholesky(matrix: Matrix) -> float:
     return logdet if np.isfinite(logdet) else np.nan
 
 
-@helper
+@inner_loop
 def solve_triangular(factor: Matrix, rows: Matrix, transposed: bool) -> None:
     """Overwrite each row b with L⁻¹b, or with L⁻ᵀb."""
     count, n = rows.shape
-    sizes = _integers(n, count, n, n, n)
-    if n * count > 0:
-        _dtrsm(
-            _at(_LETTERS, _LEFT), _at(_LETTERS, _UPPER),
-            _at(_LETTERS, _NO if transposed else _TRANSPOSE), _at(_LETTERS, _NO),
-            _at(sizes, 0), _at(sizes, 1), _at(_ONE_ZERO, 0),
-            factor.ctypes.data, _at(sizes, 0), rows.ctypes.data, _at(sizes, 0),
-        )  # fmt: skip
-    assert sizes[0] == n  # Reading `sizes` keeps it alive through the call.
+    if count * n * n < _FEW_PRODUCTS:
+        for c in range(count):
+            for step in range(n):
+                i = n - 1 - step if transposed else step
+                rest = rows[c, i]
+                for k in range(i + 1 if transposed else 0, n if transposed else i):
+                    rest -= (factor[k, i] if transposed else factor[i, k]) * rows[c, k]
+                rows[c, i] = rest / factor[i, i]
+        return
+    order = _ref(np.int32(n))
+    _dtrsm(
+        _ref(np.uint8(_LEFT)), _ref(np.uint8(_UPPER)),
+        _ref(np.uint8(_NO if transposed else _TRANSPOSE)), _ref(np.uint8(_NO)),
+        order, _ref(np.int32(count)), _ref(1.0), factor.ctypes.data, order, rows.ctypes.data, order,
+    )  # fmt: skip
 
 
 @helper
 def invert(factor: Matrix) -> Matrix:
     """Return A⁻¹ from the Cholesky factor of A, which is used up."""
     n = len(factor)
-    if n <= _SMALL:
+    if n <= _SMALL_ORDER:
         half = np.zeros((n, n))
         for i in range(n):
             half[i, i] = 1.0
         solve_triangular(factor, half, False)
         return inner(half, half)
-    sizes = _integers(n, n, n, n, n)
-    _dpotri(_at(_LETTERS, _UPPER), _at(sizes, 0), factor.ctypes.data, _at(sizes, 0), _at(sizes, 1))
-    for i in range(sizes[0]):
+    order = _ref(np.int32(n))
+    _dpotri(_ref(np.uint8(_UPPER)), order, factor.ctypes.data, order, _ref(np.int32(0)))
+    for i in range(n):
         for j in range(i):
             factor[j, i] = factor[i, j]
     return factor
@@ -136,9 +150,13 @@ def low_rank_root(matrix: Matrix, scale: Vector) -> Matrix:
 
     A need only be semi-definite. What is left of A[i, i] counts as zero below 1e-15 scale[i].
     """
+    root = np.empty(matrix.shape)
+    return root[: _pivot(matrix, scale, root, np.empty(len(matrix)))]
+
+
+@inner_loop
+def _pivot(matrix: Matrix, scale: Vector, root: Matrix, left: Vector) -> int:
     n = len(matrix)
-    root = np.empty((n, n))
-    left = np.empty(n)
     for i in range(n):
         left[i] = matrix[i, i]
     for rank in range(n):
@@ -147,7 +165,7 @@ def low_rank_root(matrix: Matrix, scale: Vector) -> Matrix:
             if left[i] > largest * scale[i]:
                 pivot, largest = i, left[i] / scale[i]
         if pivot < 0:
-            return root[:rank]
+            return rank
         row = root[rank]
         for i in range(n):
             row[i] = matrix[pivot, i]
@@ -160,7 +178,7 @@ def low_rank_root(matrix: Matrix, scale: Vector) -> Matrix:
             row[i] *= shrink
             left[i] -= row[i] * row[i]
         left[pivot] = 0.0
-    return root
+    return n
 
 
 @helper
@@ -173,7 +191,7 @@ def part(matrix: Matrix, top: int, bottom: int, left: int, right: int) -> Matrix
     return result
 
 
-@helper
+@inner_loop
 def add(target: Matrix, top: int, left: int, weight: float, source: Matrix) -> None:
     """Add a multiple of the source to the block of the target that starts at (top, left)."""
     for i in range(source.shape[0]):

@@ -12,7 +12,7 @@ import numpy as np
 
 from kohmodels.gaussian import tails
 from kohmodels.gaussian.lapack import cholesky
-from kohmodels.graphs.routines import Matrix, Vector, helper, or_zeros, routine
+from kohmodels.graphs.routines import Matrix, Vector, helper, inner_loop, or_zeros, routine
 
 # Rows of the record that a walk keeps. The last four are derivatives in the interval's two ends.
 LOG_BELOW, LOG_ABOVE, X, _Z, _LOG_MASS, _Z_LOW, _Z_HIGH, _MASS_LOW, _MASS_HIGH = range(9)
@@ -64,7 +64,7 @@ def standardise_adjoint(box: Matrix, bar: Matrix) -> tuple[Vector, Matrix, Vecto
     return mean_bar, covariance_bar, lower_bar, upper_bar
 
 
-@helper
+@inner_loop
 def walk(box: Matrix, record: Matrix) -> float:
     """Set record[X] from the quantile levels in the record, and return the log importance weight.
 
@@ -88,7 +88,7 @@ def walk(box: Matrix, record: Matrix) -> float:
     return log_weight
 
 
-@helper
+@inner_loop
 def walk_adjoint(
     box: Matrix, record: Matrix, weight_bar: float, x_bar: Vector, bar: Matrix
 ) -> None:
@@ -107,7 +107,7 @@ def walk_adjoint(
         x_bar[i] = z_bar
 
 
-@helper
+@inner_loop
 def place(box: Matrix, x: Vector, mean: Vector, lower: Vector, upper: Vector, v: Vector) -> None:
     """Set v = m + D A x, clipped so that rounding cannot leave the box."""
     for i in range(len(v)):
@@ -117,7 +117,7 @@ def place(box: Matrix, x: Vector, mean: Vector, lower: Vector, upper: Vector, v:
         v[i] = min(max(mean[i] + box[SCALE, i] * total, lower[i]), upper[i])
 
 
-@helper
+@inner_loop
 def _walk_from_normals(box: Matrix, u: Vector, record: Matrix) -> float:
     """Walk at the levels Φ(u), and return log |∂v/∂u|."""
     for i in range(len(u)):

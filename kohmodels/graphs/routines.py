@@ -38,6 +38,14 @@ def helper(function: Callable) -> Callable:
     return register_jitable(**_OPTIONS)(function)
 
 
+def inner_loop(function: Callable) -> Callable:
+    """Like :func:`helper`, for a function that creates no array.
+
+    It is then inlined, and counts no references, which cost an atomic operation a view.
+    """
+    return register_jitable(_nrt=False, forceinline=True, **_OPTIONS)(function)
+
+
 def from_scipy(module: str, name: str, signature: Any) -> Callable:
     """Bind one of SciPy's C functions by name, which keeps its callers cacheable."""
     symbol = f"kohmodels_{name}"

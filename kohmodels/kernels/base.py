@@ -59,8 +59,8 @@ class Kernel(Tree, Combinable, ABC):
         """Return the variance of the process at each of the (n, d) points."""
 
     @property
-    def resolution(self) -> Array | None:
-        """The length of a squared exponential as hard to interpolate; None if no basis suits."""
+    def resolution(self) -> tuple[Array, Array] | None:
+        """The amplitude and length of a squared exponential as hard to interpolate, if any is."""
         return None
 
     def is_resolved_above(self, shortest: float) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from kohmodels.graphs.routines import Matrix, Vector, helper, routine
+from kohmodels.graphs.routines import Matrix, Vector, helper, inner_loop, routine
 from kohmodels.kernels.functionals import AXIS, NUGGET, ORDER
 
 #: A profile is twice the Matérn smoothness ν; zero stands for the squared exponential.
@@ -19,7 +19,7 @@ SQUARED_EXPONENTIAL, MATERN_32, MATERN_52 = 0, 3, 5
 _NEGLIGIBLE_EXPONENT = 100.0
 
 
-@helper
+@inner_loop
 def _profile(profile: int, s: float, order: int) -> float:
     """Return the derivative of g(s) of this order."""
     if profile == SQUARED_EXPONENTIAL:
@@ -44,7 +44,7 @@ def _profile(profile: int, s: float, order: int) -> float:
     )
 
 
-@helper
+@inner_loop
 def _derivative(profile: int, s: float, lag: Vector, orders: np.ndarray, terms: Vector) -> float:
     """Return the mixed derivative of g(|h|² / 2), with `terms` as scratch space.
 
@@ -71,15 +71,30 @@ def _derivative(profile: int, s: float, lag: Vector, orders: np.ndarray, terms: 
     return total
 
 
-@helper
-def _orders(row: Vector, column: Vector, length: Vector, orders: np.ndarray) -> float:
+@inner_loop
+def _orders(row: Vector, column: Vector, rate: Vector, orders: np.ndarray) -> float:
     """Fill in the order along each axis, and return the factor that turns ∂/∂h into ∂/∂x, ∂/∂x'."""
     for axis in range(len(orders)):
         orders[axis] = 0
     orders[int(row[AXIS])] += int(row[ORDER])
     orders[int(column[AXIS])] += int(column[ORDER])
-    along_row = length[int(row[AXIS])] ** -int(row[ORDER])
-    return along_row * (-length[int(column[AXIS])]) ** -int(column[ORDER])
+    along_row = rate[int(row[AXIS])] ** int(row[ORDER])
+    return along_row * (-rate[int(column[AXIS])]) ** int(column[ORDER])
+
+
+@inner_loop
+def _lag(row: Vector, column: Vector, rate: Vector, lag: Vector) -> float:
+    """Fill in h, and return s. A rate is the inverse of a length."""
+    s = 0.0
+    for axis in range(len(rate)):
+        lag[axis] = (row[axis] - column[axis]) * rate[axis]
+        s += lag[axis] ** 2 / 2
+    return s
+
+
+@helper
+def _scratch(inputs: int) -> tuple:
+    return np.empty(inputs), np.empty(inputs, np.int64), np.empty(8)
 
 
 @routine
@@ -87,26 +102,36 @@ def covariance(
     rows: Matrix, columns: Matrix, amplitude: float, length: Vector, profile: int, symmetric: int
 ) -> Matrix:
     """Return the covariance of two tables of functionals, or of one (with its nuggets) twice."""
-    inputs = len(length)
     result = np.empty((len(rows), len(columns)))
-    lag, orders, terms = np.empty(inputs), np.empty(inputs, np.int64), np.empty(8)
+    _fill(rows, columns, amplitude, 1 / length, profile, symmetric, _scratch(len(length)), result)
+    return result
+
+
+@inner_loop
+def _fill(
+    rows: Matrix,
+    columns: Matrix,
+    amplitude: float,
+    rate: Vector,
+    profile: int,
+    symmetric: int,
+    scratch: tuple,
+    result: Matrix,
+) -> None:
+    lag, orders, terms = scratch
     for i in range(len(rows)):
         for j in range(i + 1 if symmetric else len(columns)):
-            s = 0.0
-            for axis in range(inputs):
-                lag[axis] = (rows[i, axis] - columns[j, axis]) / length[axis]
-                s += lag[axis] ** 2 / 2
+            s = _lag(rows[i], columns[j], rate, lag)
             if rows[i, ORDER] + columns[j, ORDER] == 0:
                 value = _profile(profile, s, 0)
             else:
-                value = _orders(rows[i], columns[j], length, orders)
+                value = _orders(rows[i], columns[j], rate, orders)
                 value *= _derivative(profile, s, lag, orders, terms)
             result[i, j] = amplitude**2 * value
             if symmetric:
                 result[j, i] = result[i, j]
         if symmetric:
             result[i, i] *= 1 + rows[i, NUGGET]
-    return result
 
 
 @routine
@@ -120,40 +145,55 @@ def _covariance_adjoint(
     result: Matrix,
     result_bar: Matrix,
 ) -> tuple[Matrix, Matrix, float, Vector]:
-    """Along each axis ∂K/∂x = K'/ℓ and ∂K/∂ℓ = −(h K' + n K)/ℓ, with K' one more derivative."""
-    inputs = len(length)
-    rows_bar, columns_bar = np.zeros(rows.shape), np.zeros(columns.shape)
-    amplitude_bar, length_bar = 0.0, np.zeros(inputs)
-    lag, orders, terms = np.empty(inputs), np.empty(inputs, np.int64), np.empty(8)
+    bars = np.zeros(rows.shape), np.zeros(columns.shape), np.zeros(len(length))
+    scratch, rate = _scratch(len(length)), 1 / length
+    total = _pull(
+        rows, columns, amplitude, rate, profile, symmetric, scratch, result, result_bar, bars
+    )
+    return bars[0], bars[1], 2 * total / amplitude, bars[2]
+
+
+@inner_loop
+def _pull(
+    rows: Matrix,
+    columns: Matrix,
+    amplitude: float,
+    rate: Vector,
+    profile: int,
+    symmetric: int,
+    scratch: tuple,
+    result: Matrix,
+    result_bar: Matrix,
+    bars: tuple,
+) -> float:
+    """Fill in the gradients, and return Σ K̄ K.
+
+    Along each axis ∂K/∂x = K'/ℓ and ∂K/∂ℓ = −(h K' + n K)/ℓ, with K' one more derivative in h.
+    """
+    (lag, orders, terms), (rows_bar, columns_bar, length_bar), total = scratch, bars, 0.0
     for i in range(len(rows)):
         for j in range(i + 1 if symmetric else len(columns)):
             bar = result_bar[i, j] + (result_bar[j, i] if symmetric and i != j else 0.0)
-            amplitude_bar += 2 * bar * result[i, j]
-            s = 0.0
-            for axis in range(inputs):
-                lag[axis] = (rows[i, axis] - columns[j, axis]) / length[axis]
-                s += lag[axis] ** 2 / 2
-            plain = rows[i, ORDER] + columns[j, ORDER] == 0
+            total += bar * result[i, j]
+            s, plain = _lag(rows[i], columns[j], rate, lag), rows[i, ORDER] + columns[j, ORDER] == 0
             if not plain:
-                common = amplitude**2 * _orders(rows[i], columns[j], length, orders)
+                common = amplitude**2 * _orders(rows[i], columns[j], rate, orders)
             elif profile == SQUARED_EXPONENTIAL:
                 common = -result[i, j]
             else:
                 common = amplitude**2 * _profile(profile, s, 1)
-            for axis in range(inputs):
+            for axis in range(len(rate)):
                 if plain:
-                    slope = bar * common * lag[axis]
+                    slope = bar * common * lag[axis] * rate[axis]
                 else:
-                    length_bar[axis] -= bar * orders[axis] * result[i, j]
+                    length_bar[axis] -= bar * orders[axis] * result[i, j] * rate[axis]
                     orders[axis] += 1
-                    slope = bar * common * _derivative(profile, s, lag, orders, terms)
+                    slope = bar * common * _derivative(profile, s, lag, orders, terms) * rate[axis]
                     orders[axis] -= 1
                 length_bar[axis] -= slope * lag[axis]
-                rows_bar[i, axis] += slope / length[axis]
-                columns_bar[j, axis] -= slope / length[axis]
-    for axis in range(inputs):
-        length_bar[axis] /= length[axis]
-    return rows_bar, columns_bar, amplitude_bar / amplitude, length_bar
+                rows_bar[i, axis] += slope
+                columns_bar[j, axis] -= slope
+    return total
 
 
 @covariance.pullback

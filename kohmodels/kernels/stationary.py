@@ -122,8 +122,8 @@ class SquaredExponential(Stationary):
     smoothness = np.inf
 
     @property
-    def resolution(self) -> Array:
-        return self.length
+    def resolution(self) -> tuple[Array, Array]:
+        return self.amplitude, self.length
 
     def is_resolved_above(self, shortest: float) -> bool:
         lengths = Prior(self.length).draws if is_distribution(self.length) else self.length
