@@ -17,8 +17,8 @@ from kohmodels.priors import Prior
 from kohmodels.simulators import Response
 
 _CANDIDATES, _SEARCHES = 128, 6
-_MAGNITUDES = np.outer([1, -1], 10.0 ** np.arange(-12, 13)).ravel()
-_MOST_SCANNED = 12  # Coordinates: a scan costs a hundred runs for each.
+_MAGNITUDES = np.outer([1, -1], 10.0 ** np.arange(-12, 12.5, 0.5)).ravel()
+_MOST_SCANNED = 12  # Coordinates: a scan costs 200 runs for each.
 _START_WIDTH = 3.0  # In the fit's standard errors: wide enough for R-hat to mean something.
 _RIVAL_MODE = 10.0  # Other optima within this much log density are started from too.
 _SMALLEST_MISFIT = 1e-6  # As a share of y's sd.
