@@ -4,10 +4,15 @@ import brute_force
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 import pytest
 from brute_force import functionals, given, leave_one_out, log_box_probability, normal_logpdf
 from conftest import log_likelihood, log_prior, pointwise, start
+from pytensor.compile.mode import Mode
+from pytensor.gradient import DisconnectedInputError
+from pytensor.graph import rewrite_graph
+from pytensor.graph.traversal import toposort
 from scipy import stats
 from scipy.linalg import block_diag
 
@@ -249,20 +254,43 @@ def inferred(design, constraints=(), kernel=None):
     return gp_model(DESIGNS[design], measured(DESIGNS[design]), None, kernel, constraints)
 
 
+STRUCTURES = {
+    "paper": lambda: simple_machine.models(EVEN, measured(EVEN))["constrained"],
+    "replicates": lambda: inferred("replicated", simple_machine.CONSTRAINTS),
+    "dense": lambda: inferred("few"),
+    "basis and signs": lambda: inferred("many", simple_machine.CONSTRAINTS),
+    "basis and replicates": lambda: inferred("many replicated", PINS),
+    "box": lambda: inferred("few", PINS + BOUNDS, km.kernels.Matern52()),
+    "tabulated": lambda: inferred("few", km.Slope(at=[1, 2, 3, 4], upper=0)),
+    "inputs": lambda: two_inputs(km.kernels.Matern32)[2],
+    "outputs": lambda: several_outputs()[2],
+}
+UNMERGED = pytest.mark.xfail(strict=True, reason="slicing by output is rewritten in one copy only")
+
+
 @pytest.mark.parametrize(
-    "build",
-    [
-        pytest.param(lambda: inferred("few"), id="dense"),
-        pytest.param(lambda: inferred("many", simple_machine.CONSTRAINTS), id="basis and signs"),
-        pytest.param(lambda: inferred("many replicated", PINS), id="basis and replicates"),
-        pytest.param(lambda: inferred("few", PINS + BOUNDS, km.kernels.Matern52()), id="box"),
-        pytest.param(lambda: inferred("few", km.Slope(at=[1, 2, 3, 4], upper=0)), id="tabulated"),
-        pytest.param(lambda: two_inputs(km.kernels.Matern32)[2], id="inputs"),
-        pytest.param(lambda: several_outputs()[2], id="outputs"),
-    ],
+    "name", ["dense", "paper", "replicates", pytest.param("outputs", marks=UNMERGED)]
 )
-def test_the_samplers_gradient_matches_finite_differences(build):
-    model, rng = build(), np.random.default_rng(0)
+def test_the_samplers_density_is_free_of_leave_one_out_terms(name):
+    """Built as nutpie builds it. The terms leave the graph through the op called `finite`."""
+    model = STRUCTURES[name]()
+    density = rewrite_graph(model.logp(), include=["canonicalize", "stabilize"])
+    outputs, mode = [density, *pt.grad(density, model.value_vars)], Mode("py", "fast_run")
+    nodes = pytensor.function(model.value_vars, outputs, mode=mode).maker.fgraph.apply_nodes
+    assert "finite" in {str(node.op) for node in toposort([model.logp()])}
+    assert "finite" not in {str(node.op) for node in nodes}
+
+
+def test_leave_one_out_terms_pass_no_gradient_even_if_they_stay():
+    model = inferred("few")
+    terms = rewrite_graph(model.observedlogp, include=["canonicalize", "stabilize"])
+    with pytest.raises(DisconnectedInputError):
+        pt.grad(terms, model.value_vars)
+
+
+@pytest.mark.parametrize("name", STRUCTURES)
+def test_the_samplers_gradient_matches_finite_differences(name):
+    model, rng = STRUCTURES[name](), np.random.default_rng(0)
     logp, variables = model.logp(), model.value_vars
     value = model.compile_fn(logp, inputs=variables, mode=UNCOMPILED)
     gradient = model.compile_fn(pt.grad(logp, variables), inputs=variables, mode=UNCOMPILED)

@@ -182,8 +182,11 @@ class _Merged:
     def of(cls, sites: Sites, residuals: Array, diagonal: Array) -> "_Merged":
         if sites.index is None:
             return cls(sites, residuals, diagonal)
-        variance = 1 / sites.sums(1 / diagonal[None])[0]
-        means = sites.sums(residuals / diagonal) * variance
+        # Broadcasting the diagonal here would be rewritten in y's density but not in the
+        # potential, and the two copies of the factorisation would no longer merge.
+        sums, precision = sites.sums(residuals, 1 / diagonal)
+        variance = 1 / precision
+        means = sums * variance
         return cls(sites, means, variance, diagonal, residuals - sites.spread(means))
 
     @property

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kohmodels.gaussian import chebyshev
-from kohmodels.graphs.routines import Array, Matrix, Vector, namespace, routine
+from kohmodels.graphs.routines import Array, Matrix, Vector, namespace, or_zeros, routine
 from kohmodels.graphs.store import stored
 from kohmodels.graphs.trees import Tree
 from kohmodels.kernels import Kernel
@@ -65,9 +65,9 @@ class Sites(Tree):
         """Return values by site, along the last axis, as values by row."""
         return values if self.index is None else values[..., self.index.astype("int64")]
 
-    def sums(self, rows: Array) -> Array:
-        """Sum each row's entries by site."""
-        return _sums(rows, self.index, self.t.shape[0])
+    def sums(self, rows: Array, weights: Array) -> tuple[Array, Array]:
+        """Return each row's weighted sums by site, and the sums of the weights."""
+        return _sums(rows, weights, self.index, self.t)
 
 
 def shortest_length(span: float) -> float:
@@ -108,14 +108,19 @@ def _(*_: Sequence) -> list:
 
 
 @routine
-def _sums(rows: Matrix, index: Vector, count: int) -> Matrix:
-    sums = np.zeros((len(rows), count))
-    for c in range(len(rows)):
-        for i in range(len(index)):
-            sums[c, int(index[i])] += rows[c, i]
-    return sums
+def _sums(rows: Matrix, weights: Vector, index: Vector, t: Vector) -> tuple[Matrix, Vector]:
+    sums, totals = np.zeros((len(rows), len(t))), np.zeros(len(t))
+    for i in range(len(index)):
+        totals[int(index[i])] += weights[i]
+        for c in range(len(rows)):
+            sums[c, int(index[i])] += weights[i] * rows[c, i]
+    return sums, totals
 
 
 @_sums.pullback
 def _(inputs: Sequence, outputs: Sequence, cotangents: Sequence) -> list:
-    return [cotangents[0][:, inputs[1].astype("int64")], None, None]
+    rows, weights, index, _ = inputs
+    sums_bar, totals_bar = (
+        bar[..., index.astype("int64")] for bar in or_zeros(cotangents, outputs)
+    )
+    return [sums_bar * weights, (sums_bar * rows).sum(axis=0) + totals_bar, None, None]

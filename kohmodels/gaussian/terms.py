@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.gradient import disconnected_grad
+from pytensor.gradient import DisconnectedType
 
 from kohmodels.gaussian.conditioning import condition, log_density
-from kohmodels.graphs.routines import Array, namespace
+from kohmodels.graphs.routines import Array, RoutineOp, Vector, namespace, routine
 from kohmodels.graphs.trees import Tree
 
 
@@ -101,7 +101,7 @@ class Gaussian(Tree):
         solved = self._solve(y)
         terms = log_density(-pt.log(solved.precision), solved.weights[0] ** 2 / solved.precision, 1)
         # The sampler's density subtracts their sum again, so they must be finite and flat.
-        return disconnected_grad(pt.switch(pt.isfinite(terms), terms, 0.0))
+        return _Flat(_finite)(terms)
 
     def draw(self, normals: Callable) -> Array:
         """Return a draw of the vector, given a source of standard normals of any shape."""
@@ -133,6 +133,24 @@ class Gaussian(Tree):
             weights[:1] - latent.mean @ weights[1:],
             precision - (weights[1:] * (latent.covariance @ weights[1:])).sum(axis=0),
         )
+
+
+@routine
+def _finite(values: Vector) -> Vector:
+    result = np.empty(len(values))
+    for i in range(len(values)):
+        result[i] = values[i] if np.isfinite(values[i]) else 0.0
+    return result
+
+
+class _Flat(RoutineOp):
+    """Passes no gradient. nutpie's rewrites drop ``disconnected_grad`` before it differentiates."""
+
+    def connection_pattern(self, node: Any) -> list[list[bool]]:
+        return [[False]]
+
+    def pullback(self, *_: Sequence) -> list:
+        return [DisconnectedType()()]
 
 
 def solve_diagonal(residuals: Array, diagonal: Array) -> Solved:
