@@ -52,7 +52,8 @@ def _multiply(a: Matrix, flip_a: int, b: Matrix, flip_b: int, result: Matrix) ->
                 result[i, j] = total
         return
     _dgemm(
-        _ref(np.uint8(_TRANSPOSE if flip_b else _NO)), _ref(np.uint8(_TRANSPOSE if flip_a else _NO)),
+        _ref(np.uint8(_TRANSPOSE if flip_b else _NO)),
+        _ref(np.uint8(_TRANSPOSE if flip_a else _NO)),
         _ref(np.int32(columns)), _ref(np.int32(rows)), _ref(np.int32(depth)), _ref(1.0),
         b.ctypes.data, _ref(np.int32(b.shape[1])), a.ctypes.data, _ref(np.int32(a.shape[1])),
         _ref(0.0), result.ctypes.data, _ref(np.int32(columns)),
