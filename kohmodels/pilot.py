@@ -76,7 +76,9 @@ def run_pilot(priors: Mapping[str, Prior], response: Response, data: Observation
         powers = (powers - origin) / unit
         candidates = _candidates(powers)
         # Half the starts ignore the priors, whose bulk may be a plateau far from any good fit.
-        rough = [*_best_distinct(candidates, unfitness), 1 - proper]
+        # The best candidates tend to share one ridge, so the largest values are scanned too.
+        largest = np.where(np.isfinite(powers), powers, 0)[np.argmax(_MAGNITUDES)]
+        rough = [*_best_distinct(candidates, unfitness), 1 - proper, largest]
         starts = [_scan(point, powers, unfitness) for point in rough]
         starts += [*_best_distinct(candidates, cost), 1 - proper]
         if np.isinf(min(map(cost, starts))):
