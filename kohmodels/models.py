@@ -1,6 +1,7 @@
 """The factories: a problem and its parts become a ``pm.Model``."""
 
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,10 +11,10 @@ import pymc as pm
 
 from kohmodels.discrepancy import Discrepancy
 from kohmodels.embeddings import Embedding
-from kohmodels.embeddings.binding import bind_embeddings, priors_with_room
+from kohmodels.embeddings.binding import Binding
 from kohmodels.embeddings.forms import check_order
 from kohmodels.embeddings.probes import Probes
-from kohmodels.embeddings.propagation import Propagation
+from kohmodels.embeddings.propagation import Embedded, Propagation
 from kohmodels.gaussian.terms import Gaussian, Term
 from kohmodels.graphs.routines import Array
 from kohmodels.graphs.store import stored
@@ -22,8 +23,13 @@ from kohmodels.likelihoods import Likelihood, MarginalGaussian
 from kohmodels.likelihoods.base import Propagated, Situation
 from kohmodels.noise import noise_variance, register_noise, typical_noise_variance
 from kohmodels.observed import Calibration, observe, observed_part
-from kohmodels.priors import register
+from kohmodels.priors import Jeffreys, register
 from kohmodels.problem import Problem
+
+_IMPROPER = (
+    "the embedded error can explain every observation, so a Jeffreys prior on the noise makes the "
+    "posterior improper at 0. Check that noise_sd stays clear of 0, or use a proper one"
+)
 
 
 def no_discrepancy(problem: Problem) -> pm.Model:
@@ -78,15 +84,21 @@ def model(
     data, pilot = problem.data, problem.pilot
     size = {k: max(data.spread[k], pilot.misfit[k]) for k in data.rows}
     coords = {"output": data.names(list(data.rows))} if data.outputs else {}
+    chosen = likelihood or MarginalGaussian()
+    only_error = chosen.is_density and not (discrepancy or _typical_noise(problem).any())
+    binding = Binding(
+        embeddings, problem, size, only_error, chosen.shares_germ, chosen.samples_germ
+    )
 
     with pm.Model(coords=coords, model=None) as result:
-        parameters = _register_parameters(problem, embeddings)
+        parameters = _register_parameters(problem, binding)
         noise, y = register_noise(problem.noise, data, size, pilot.misfit), stored(data.vector)
         others = Gaussian((Term("noise", diagonal=noise_variance(noise, data)),))
         errors: tuple[Propagated, ...] = ()
         if embeddings:
-            chosen = likelihood or MarginalGaussian()
-            situation = _situation(problem, embeddings, chosen, parameters, size)
+            embedded = binding.bind(parameters)
+            parameters = {name: embedded.centres[name] for name in problem.unknowns}
+            situation = _situation(problem, embedded, chosen)
             errors = (
                 chosen.bind(
                     situation(order=order, y=y, others=others, with_discrepancy=bool(discrepancy))
@@ -137,8 +149,8 @@ def _sorted(
     return next(iter(discrepancies), None), embeddings
 
 
-def _register_parameters(problem: Problem, embeddings: Sequence[Embedding]) -> dict[str, Array]:
-    cut, pilot = priors_with_room(embeddings, problem), problem.pilot
+def _register_parameters(problem: Problem, binding: Binding) -> dict[str, Array]:
+    cut, pilot = binding.cut_priors, problem.pilot
     return {
         name: register(name, prior.dist, centre=pilot.centre[name], width=pilot.width[name])
         if name not in cut
@@ -146,19 +158,15 @@ def _register_parameters(problem: Problem, embeddings: Sequence[Embedding]) -> d
             name, cut[name].dist, centre=cut[name].free_near(pilot.values[name]), width=0.1
         )
         for name, prior in problem.unknowns.items()
+        if name not in binding.late
     }
 
 
-def _situation(
-    problem: Problem,
-    embeddings: Sequence[Embedding],
-    likelihood: Likelihood,
-    parameters: Mapping[str, Array],
-    size: Mapping[int, float],
-) -> partial[Situation]:
-    """Add the embeddings' variables, and compose them with the simulator."""
+def _situation(problem: Problem, embedded: Embedded, likelihood: Likelihood) -> partial[Situation]:
+    """Compose the embeddings with the simulator."""
     data, noise = problem.data, _typical_noise(problem)
-    embedded = bind_embeddings(embeddings, problem, parameters, size, only_error=not noise.any())
+    if not likelihood.shares_germ and any(isinstance(sd, Jeffreys) for sd in problem.noise):
+        warnings.warn(_IMPROPER, UserWarning, stacklevel=4)
     embedded = embedded.coherent(data.x) if likelihood.shares_germ else embedded
     plain = Propagation.of(
         embedded, problem.response, problem.best, partial(observed_part, data=data, keep=np.asarray)

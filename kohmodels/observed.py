@@ -13,7 +13,11 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.distribution import SymbolicRandomVariable
 from pymc.logprob.abstract import _logprob
+from pytensor.gradient import DisconnectedGrad
+from pytensor.graph import Apply, FunctionGraph, node_rewriter
 from pytensor.tensor import TensorVariable
+from pytensor.tensor.math import Sum
+from pytensor.tensor.rewriting.basic import register_canonicalize
 
 from kohmodels.data import Observations
 from kohmodels.gaussian.terms import Gaussian
@@ -50,6 +54,7 @@ class Query:
     normals: Callable | None  #: The source of randomness if a draw is wanted, not moments
     distribution: bool  #: Whether more than moments is wanted
     examples: Callable  #: Evaluates a list of tensors on a few posterior draws
+    other: bool = False  #: Whether it is a quantity other than the one observed
 
     def shaped(self, flat: Array) -> Array:
         """Split a last axis that holds the outputs end to end."""
@@ -91,6 +96,7 @@ class ObservedRV(SymbolicRandomVariable):
     name = "calibration"
     _print_name = ("Calibration", r"\operatorname{Calibration}")
     skeleton: Calibration
+    label: str
 
     def dist_params(self, node: Any) -> Sequence:
         return [pt.add(*[tensor.sum() for tensor in node.inputs[1:]], 0)]
@@ -98,7 +104,32 @@ class ObservedRV(SymbolicRandomVariable):
 
 @_logprob.register(ObservedRV)
 def _(op: ObservedRV, values: Sequence, rng: Any, *tensors: TensorVariable, **_: Any) -> Array:
-    return join(op.skeleton, tensors).density.pointwise(values[0])
+    density = join(op.skeleton, tensors).density
+    terms = density.pointwise(values[0])
+    return terms if density.independent else _Terms(op.label, taken=False)(terms)
+
+
+class _Terms(DisconnectedGrad):
+    """Marks a variable's leave-one-out terms: its own, or those that the potential takes away."""
+
+    __props__ = ("label", "taken")
+
+    def __init__(self, label: str, taken: bool) -> None:
+        self.label, self.taken = label, taken
+
+
+@register_canonicalize
+@node_rewriter([_Terms])
+def _cancel_terms(fgraph: FunctionGraph, node: Apply) -> dict | None:
+    """PyMC rewrites the two copies differently, so the compiler alone may not see them as equal."""
+    pair = [
+        n for n in fgraph.apply_nodes if isinstance(n.op, _Terms) and n.op.label == node.op.label
+    ]
+    users = [user for each in pair for user, _ in fgraph.clients[each.outputs[0]]]
+    summed = len(users) == 2 and all(isinstance(user.op, Sum) for user in users)
+    if not summed or sorted(each.op.taken for each in pair) != [False, True]:
+        return None
+    return {user.outputs[0]: pt.zeros((), user.outputs[0].dtype) for user in users}
 
 
 def observe(name: str, calibration: Calibration, values: TensorVariable) -> TensorVariable:
@@ -114,16 +145,14 @@ def observe(name: str, calibration: Calibration, values: TensorVariable) -> Tens
 
     drawn = join(skeleton, inner).density.draw(normals)
     op = ObservedRV([rng, *inner], [rngs[-1], drawn], ndim_supp=1)
-    op.skeleton = skeleton
+    op.skeleton, op.label = skeleton, name
     dim = "observation" if name == "y" else f"{name}_observation"
     model.add_coord(dim, calibration.data.positions)
     y = model.register_rv(op(rng, *tensors)[1], name, observed=values, dims=(dim,))
     if not calibration.density.independent:
         joint = calibration.density.joint(y)
-        rest = (
-            pt.switch(pt.isnan(joint), -float("inf"), joint)
-            - calibration.density.pointwise(y).sum()
-        )
+        terms = _Terms(name, taken=True)(calibration.density.pointwise(y))
+        rest = pt.switch(pt.isnan(joint), -float("inf"), joint) - terms.sum()
         pm.Potential(f"{name}_dependence", rest)
     return y
 

@@ -9,10 +9,11 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import ArrayLike
-from pymc.distributions.continuous import HalfFlatRV
+from pymc.distributions.continuous import HalfFlatRV, TruncatedNormalRV
 from pymc.distributions.distribution import SymbolicRandomVariable, _support_point, support_point
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.distributions.transforms import _default_transform
+from pymc.distributions.truncated import TruncatedRV
 from pymc.logprob.abstract import _logprob
 from pymc.logprob.transforms import Transform
 from pymc.pytensorf import rvs_in_graph
@@ -130,8 +131,22 @@ class Prior:
         ends = [self.from_free(pt.full(self.shape, end)) for end in (-np.inf, np.inf)]
         low, high = evaluate(ends)
         # A variable bounded only above falls as its free coordinate rises.
-        return (np.where(np.isinf(high), np.minimum(low, high), low),
-                np.where(np.isinf(high), np.maximum(low, high), high))  # fmt: skip
+        ends = np.where(np.isinf(high), np.sort([low, high], axis=0), [low, high])
+        low, high = ends[0, ...], ends[1, ...]
+        if not isinstance(self.dist.owner.op, TruncatedRV):
+            return low, high
+        own = Prior(self.untruncated).support  # PyMC's transform knows only the stated bounds.
+        return np.maximum(low, own[0]), np.minimum(high, own[1])
+
+    @property
+    def untruncated(self) -> TensorVariable:
+        """The distribution before any truncation."""
+        node, op = self.dist.owner, self.dist.owner.op
+        if isinstance(op, TruncatedRV):
+            return op.base_rv_op.make_node(*node.inputs[:-2]).default_output()
+        if isinstance(op, TruncatedNormalRV):
+            return pm.Normal.dist(*op.dist_params(node)[:2], size=op.size_param(node))
+        return self.dist
 
     def to_free(self, value: Any) -> TensorVariable:
         transform = _default_transform(self.dist.owner.op, self.dist)

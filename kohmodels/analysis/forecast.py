@@ -156,7 +156,8 @@ class Forecast:
         assert calibration.problem is not None
         centre = pt.stack(list(self.response(calibration.parameters).values()))
         best = calibration.problem.best
-        return Query(self.response, centre, best, normals, distribution, self.fit.examples)
+        examples = self.fit.examples
+        return Query(self.response, centre, best, normals, distribution, examples, self.other)
 
     def _ingredients(self, normals: Normals | None, distribution: bool) -> _Ingredients:
         calibration, size = self.fit.calibration, self.shape[1]

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pytensor.tensor as pt
@@ -27,6 +27,9 @@ class Embedding(ABC):
     spread: Any
     scale: str | None
 
+    #: Whether the error differs from one x to another.
+    varies: ClassVar[bool] = False
+
     def __init__(self, *names: str, spread: Any = None, scale: str | None = None) -> None:
         kind = type(self).__name__
         if not names or not all(isinstance(name, str) for name in names):
@@ -39,6 +42,11 @@ class Embedding(ABC):
     def reach(self) -> float | None:
         """How many spreads either side of λ must stay in the prior's support; None for no limit."""
         return None
+
+    @property
+    def is_bounded(self) -> bool:
+        """Whether the error never goes beyond that reach."""
+        return self.reach is not None
 
     @abstractmethod
     def bind(self, setting: "Setting") -> Any:
@@ -107,12 +115,8 @@ class Perturbation(Tree):
         self, centres: Mapping[str, Array], germs: Array, x: Inputs, keep: Callable
     ) -> dict[str, Array]:
         """Return Λ for each row of germs. `keep` turns arrays of the data's size into tensors."""
-        errors, result, start = self.basis(germs) @ self.coefficients.T, {}, 0
-        for name, link in self.links.items():
-            shape, stop = link.lower.shape, start + link.lower.size
-            error = errors[:, start:stop].reshape((-1, *shape)) if shape else errors[:, start]
-            result[name], start = link.shift(centres[name], error), stop
-        return result
+        errors = by_parameter(self.basis(germs) @ self.coefficients.T, self.links)
+        return {name: link.shift(centres[name], errors[name]) for name, link in self.links.items()}
 
     def example(self, values: Mapping[str, Any], x: Inputs) -> dict[str, np.ndarray]:
         """Return values of the shape that the simulator receives."""
@@ -127,12 +131,23 @@ class Perturbation(Tree):
         return terms / np.diag(self.basis(np.eye(len(self.families))))
 
     def coherent(self, x: Inputs) -> Self:
-        """Return this with all the germs that its curves need at these points."""
+        """Return this with all the germs that its curves need at these points, the old ones first."""
         return self
 
     def probe(self, sd: Array) -> Self:
         """Return a typical perturbation with this sd, free of the model's variables."""
         return changed(self, sd=sd, directions=self.typical_directions)
+
+
+def by_parameter(entries: Array, links: Mapping[str, Link]) -> dict[str, Array]:
+    """Split a last axis that holds some parameters' entries end to end."""
+    result, start = {}, 0
+    for name, link in links.items():
+        shape, stop = link.lower.shape, start + link.lower.size
+        part = entries[..., start:stop] if shape else entries[..., start]
+        result[name] = part.reshape((*entries.shape[:-1], *shape)) if len(shape) > 1 else part
+        start = stop
+    return result
 
 
 def entry_labels(links: Mapping[str, Link]) -> list[str]:

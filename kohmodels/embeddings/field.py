@@ -8,7 +8,6 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from scipy.spatial.distance import cdist
-from scipy.special import softmax
 
 from kohmodels.data import Inputs
 from kohmodels.embeddings.base import Embedding, Perturbation
@@ -50,6 +49,8 @@ class Field(Embedding):
     order: int
     length: np.ndarray | None
 
+    varies = True
+
     def __init__(
         self,
         *names: str,
@@ -84,19 +85,13 @@ class Field(Embedding):
         prior = pm.Normal.dist(zeros, _SHAPE_SD)
         shape = register(setting.name("shape"), prior, dims=dims, centre=zeros, width=0.3)
         basis, identity = Basis((HERMITE,) * count, np.eye(count, dtype=int)), np.eye(count)
-        return FieldPerturbation(
-            setting.links,
-            basis,
-            sd,
-            identity,
-            identity,
-            allowed,
-            False,
-            frame,
-            self.order,
-            shape,
-            self.length,
-        )
+        own: dict[str, Any] = {
+            "frame": frame,
+            "order": self.order,
+            "shape": shape,
+            "length": self.length,
+        }
+        return FieldPerturbation(setting.links, basis, sd, identity, identity, allowed, **own)
 
 
 @dataclass(frozen=True)
@@ -134,21 +129,23 @@ class FieldPerturbation(Perturbation):
 
     def coherent(self, x: Inputs) -> Self:
         """Pick as landmarks the points least explained by those before, by pivoted Cholesky."""
-        if self.length is None or self.landmarks is not None:
+        if self.length is None:
             return self
         points = self.frame.points(x) / self.length
+        old = points[:0] if self.landmarks is None else self.landmarks
         chosen: list[int] = []
-        rows, left = np.empty((0, len(points))), np.ones(len(points))
+        rows = _explained(old, points)
+        left = 1 - (rows**2).sum(axis=0)
         while left.max() > _UNEXPLAINED:
             if len(chosen) == _MOST_GERMS:
                 raise ValueError(
                     f"the Field's length is so short that it needs over {_MOST_GERMS} germs"
                 )
             chosen.append(pivot := int(left.argmax()))
-            row = np.exp(_log_correlation(points[[pivot]], points)[0]) - rows[:, pivot] @ rows
+            row = _correlation(points[[pivot]], points)[0] - rows[:, pivot] @ rows
             rows = np.vstack([rows, row / np.sqrt(left[pivot])])
             left -= rows[-1] ** 2
-        return changed(self, landmarks=points[chosen])
+        return changed(self, landmarks=np.vstack([old, points[chosen]]))
 
     def probe(self, sd: Array) -> Self:
         return changed(
@@ -159,15 +156,18 @@ class FieldPerturbation(Perturbation):
         """Return g's loadings on the germs, scaled so that its variance is 1 everywhere."""
         if self.landmarks is None:
             return np.ones((1, len(points)))
-        factor = np.linalg.cholesky(np.exp(_log_correlation(self.landmarks, self.landmarks)))
-        # Softmax rescales each point's correlations, which would underflow far from the data.
-        near = softmax(_log_correlation(self.landmarks, points / self.length), axis=0)
-        loadings = np.linalg.solve(factor, near)
+        loadings = _explained(self.landmarks, points / self.length)
         return loadings / np.linalg.norm(loadings, axis=0)
 
 
-def _log_correlation(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return -cdist(a, b, "sqeuclidean") / 2
+def _explained(landmarks: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Return the loadings of E[g | g at the landmarks]. A later landmark changes no earlier row."""
+    factor = np.linalg.cholesky(_correlation(landmarks, landmarks))
+    return np.linalg.solve(factor, _correlation(landmarks, points))
+
+
+def _correlation(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.exp(-cdist(a, b, "sqeuclidean") / 2)
 
 
 def _require_pointwise(setting: Setting, name: str) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,8 @@ class Gaussian(Embedding):
     covariance
         A prior on A Aᵀ, such as ``pm.Wishart.dist``, or its value. It replaces `spread`.
     within
-        Cut the spread's prior so that λ ± `within` sds stays in the support of λ's prior.
+        Cut the spread's prior so that λ ± `within` sds stays in the support of λ's prior. The
+        tails beyond still reach the simulator.
     """
 
     correlated: bool
@@ -53,13 +55,17 @@ class Gaussian(Embedding):
         super().__init__(*names, spread=spread, scale=scale)
         if covariance is not None and (spread is not None or within or not correlated):
             raise ValueError("covariance= replaces spread=, correlated= and within=")
-        if within is not None and not 0 < within < np.inf:
-            raise ValueError(f"within must be a positive number of sds, got {within}")
+        if within is not None and not (isinstance(within, Real) and 0 < float(within) < np.inf):
+            raise ValueError(f"within must be a positive number of sds, got {within!r}")
         vars(self).update(correlated=correlated, covariance=covariance, within=within)
 
     @property
     def reach(self) -> float | None:
         return self.within
+
+    @property
+    def is_bounded(self) -> bool:
+        return False
 
     def bind(self, setting: Setting) -> Perturbation:
         count = len(setting.labels)

@@ -1,5 +1,6 @@
 """The scale on which error is added to a parameter."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytensor.tensor as pt
 from kohmodels.graphs.routines import Array
 
 SCALES = ("linear", "log", "logit")
+_FAR = 1e100  # Stands in for infinity, which would spoil gradients.
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +40,11 @@ class Link:
             )
         if scale == "logit" and not two_sided:
             raise ValueError(f"scale='logit' needs a prior on {name!r} with two finite bounds")
+        if scale == "log" and confined and two_sided and np.any((lower < 0) & (upper > 0)):
+            raise ValueError(
+                f"the prior of {name!r} allows both signs, so its bounds have no place on the log "
+                "scale. Use scale='linear' or 'logit'"
+            )
         return cls(scale or "linear", lower, upper)
 
     def shift(self, centre: Array, error: Array) -> Array:
@@ -56,6 +63,12 @@ class Link:
             return pt.log(pt.abs(value - self._origin))
         return pt.log(value - self.lower) - pt.log(self.upper - value)
 
+    def log_slope(self, value: Array) -> Array:
+        """Return log |g'(value)|, up to a constant."""
+        if self.scale == "logit":
+            return -pt.log(value - self.lower) - pt.log(self.upper - value)
+        return -self(value) if self.scale == "log" else 0.0
+
     @property
     def limits(self) -> tuple[np.ndarray, np.ndarray]:
         """The range of g over the support."""
@@ -67,14 +80,24 @@ class Link:
         with np.errstate(divide="ignore"):
             return np.log(np.abs(np.clip(0, low, high))), np.log(np.maximum(-low, high))
 
-    def room(self, centre: Array) -> Array | None:
-        """Return the largest |δ| that keeps Λ in the support, or None if any does."""
-        low, high = self.limits
-        if not np.any(np.isfinite(low) | np.isfinite(high)):
-            return None
-        return pt.minimum(self(centre) - low, high - self(centre))
+    @property
+    def is_limited(self) -> bool:
+        """Whether some error would take Λ out of the support."""
+        return bool(np.isfinite(self.limits).any())
+
+    def gaps(self, value: Array) -> tuple[Array, Array]:
+        """Return how far g(value) is from each of its limits."""
+        low, high = np.clip(self.limits, -_FAR, _FAR)
+        return self(value) - low, high - self(value)
 
     @property
     def _origin(self) -> np.ndarray:
         below, above = np.isfinite(self.lower), np.isfinite(self.upper)
         return np.where(below & ~above, self.lower, np.where(above & ~below, self.upper, 0.0))
+
+
+def room_of(links: Mapping[str, Link], centres: Mapping[str, Array]) -> Array | None:
+    """Return each entry's largest |δ| that keeps Λ in the support, or None if any δ does."""
+    if not any(link.is_limited for link in links.values()):
+        return None
+    return pt.concatenate([pt.minimum(*g.gaps(centres[name])).ravel() for name, g in links.items()])

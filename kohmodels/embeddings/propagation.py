@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from itertools import product
+from itertools import compress, pairwise, product
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ class Embedded(Tree):
     centres: Mapping[str, Any]  #: Every parameter: λ where it is embedded
     perturbations: tuple[Perturbation, ...]
     choices: tuple[Choice, ...]
+    germ: Array = None  #: The model's variable, where Λ is sampled in place of λ
 
     @property
     def families(self) -> tuple[str, ...]:
@@ -34,7 +35,7 @@ class Embedded(Tree):
     def germ_slices(self) -> list[slice]:
         """Where each perturbation's germs lie in the whole."""
         edges = np.cumsum([0, *(len(each.families) for each in self.perturbations)]).tolist()
-        return [slice(*pair) for pair in zip(edges, edges[1:], strict=False)]  # noqa: RUF007
+        return [slice(*pair) for pair in pairwise(edges)]
 
     @property
     def options(self) -> list[dict[str, str]]:
@@ -50,7 +51,14 @@ class Embedded(Tree):
         return reduce(lambda a, b: (a[:, None] * b).ravel(), each) if each else None
 
     def coherent(self, x: Any) -> "Embedded":
+        """Return this with all the germs that whole curves through these points need."""
         return changed(self, perturbations=tuple(p.coherent(x) for p in self.perturbations))
+
+    def shared_with(self, earlier: "Embedded") -> np.ndarray:
+        """Tell which germs were already there, before :meth:`coherent` added any."""
+        pairs = zip(self.perturbations, earlier.perturbations, strict=True)
+        shared = [j < len(old.families) for new, old in pairs for j in range(len(new.families))]
+        return np.array(shared, dtype=bool)
 
 
 @dataclass(frozen=True)
@@ -146,6 +154,28 @@ class Propagation:
         return Expansion(
             tuple(pt.dot(matrix, v) for v in self.at(projection.nodes)), self.embedded.weights
         )
+
+
+@dataclass(frozen=True)
+class Remaining(Propagation):
+    """The outputs as a function of some germs, given the values of the rest."""
+
+    given: Array = None
+    is_given: Any = None  #: A mask over all the germs
+
+    @property
+    def families(self) -> tuple[str, ...]:
+        return tuple(compress(self.embedded.families, ~self.is_given))
+
+    def at(self, germs: Array) -> list[Array]:
+        return super().at(self.whole(germs))
+
+    def whole(self, germs: Array) -> Array:
+        """Return all the germs, for each row of the remaining ones."""
+        if self.is_given.all():
+            return pt.as_tensor(self.given)[None]
+        place = np.eye(len(self.is_given))
+        return self.given @ place[self.is_given] + pt.dot(germs, place[~self.is_given])
 
 
 def mixture(values: Sequence[Array], weights: Array) -> Array:

@@ -23,11 +23,7 @@ def errors_that_move(
 ) -> np.ndarray:
     """Return, for each entry and each unit of the outputs, the error that moves them by one rms."""
     data, best = problem.data, np.asarray(problem.best[name], dtype=float)
-    error = pt.tensor(shape=best.shape)
-    outputs = problem.response.varied({name: best}, {})(
-        {**problem.best, name: link.shift(best, error)}
-    )
-    simulate = batched([error], [observed_part(list(outputs.values()), data, np.asarray)])
+    simulate = _with_error(problem, name, link)
     counts = [len(rows) for rows in data.rows.values()]
     scales = np.array([np.repeat([unit[k] for k in data.rows], counts) for unit in units])
     (at_best,) = simulate(np.zeros((1, *best.shape)))
@@ -44,6 +40,24 @@ def errors_that_move(
             raise ValueError(f"cannot embed error in {name!r}: it changes no observed output")
         found.append([np.interp(_target(column), column, steps) for column in effects.T])
     return np.array(found)
+
+
+def levels_off(problem: Problem, name: str, link: Link, large: float) -> bool:
+    """Tell whether the outputs stay bounded as an error that is already large grows further."""
+    errors = large * np.outer([0, -1e3, 1e3, -1e6, 1e6], np.ones(link.lower.size))
+    (values,) = _with_error(problem, name, link)(errors.reshape(-1, *link.lower.shape))
+    far, farther = np.abs(values[1:] - values[0]).reshape(2, -1).max(axis=1)
+    return bool(farther < 1.2 * far)
+
+
+def _with_error(problem: Problem, name: str, link: Link) -> Callable:
+    """Return the observed outputs at the pilot's fit, as a function of a batch of errors."""
+    best = np.asarray(problem.best[name], dtype=float)
+    error = pt.tensor(shape=best.shape)
+    outputs = problem.response.varied({name: best}, {})(
+        {**problem.best, name: link.shift(best, error)}
+    )
+    return batched([error], [observed_part(list(outputs.values()), problem.data, np.asarray)])
 
 
 def _widest(problem: Problem, name: str, link: Link, index: tuple) -> float:

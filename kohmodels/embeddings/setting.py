@@ -1,6 +1,6 @@
 """An embedding's place in a model: its parameters, and priors that scale with the problem."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions.shape_utils import change_dist_size
 
 from kohmodels.embeddings.base import Embedding, SpreadRange, entry_labels
-from kohmodels.embeddings.links import Link
-from kohmodels.embeddings.sensitivity import errors_that_move
+from kohmodels.embeddings.links import Link, room_of
+from kohmodels.embeddings.sensitivity import errors_that_move, levels_off
 from kohmodels.graphs.evaluation import evaluate
 from kohmodels.graphs.routines import Array
 from kohmodels.graphs.store import stored
+from kohmodels.graphs.trees import Tree
 from kohmodels.priors import Jeffreys, OnVariance, Prior, is_prior, register_scale
 from kohmodels.problem import Problem
 
@@ -41,6 +43,32 @@ def links_of(embedding: Embedding, problem: Problem) -> dict[str, Link]:
 
 
 @dataclass(frozen=True)
+class Cut(Tree):
+    """A spread whose prior is cut off, and normalised, at room / reach, which moves with λ."""
+
+    name: str
+    dims: tuple[str]
+    prior: Array
+    reach: Array
+    per_sd: float
+    typical: np.ndarray
+    cap: np.ndarray  #: A huge limit stands in for none, which would need another transform
+
+    def dist(self, room: Array) -> Array:
+        """Return the distribution, given the room that λ leaves."""
+        return pm.Truncated.dist(self.prior, lower=0, upper=self._upper(room), shape=self.cap.shape)
+
+    def logp(self, value: Array, room: Array) -> Array:
+        """Return the log density of a value that fits in the room."""
+        prior = change_dist_size(self.prior, self.cap.shape)
+        mass = pm.logcdf(prior, self._upper(room), warn_rvs=False)
+        return pm.logp(prior, value, warn_rvs=False) - mass
+
+    def _upper(self, room: Array) -> Array:
+        return pt.minimum(room / self.reach, self.cap)
+
+
+@dataclass(frozen=True)
 class Setting:
     """What an embedding needs in order to join the model that is being built."""
 
@@ -50,6 +78,7 @@ class Setting:
     size: Mapping[int, float]  #: How large each output's error may be
     alone: bool  #: Whether it is the model's only continuous embedding
     only_error: bool  #: Whether nothing else, noise included, can explain a misfit
+    postpone: Callable[[Cut], None] | None = None  #: Takes over a cut spread, if λ comes later
 
     @cached_property
     def links(self) -> dict[str, Link]:
@@ -77,28 +106,28 @@ class Setting:
         With a `reach`, the spread's prior is cut so that λ ± reach × spread stays in the support.
         """
         spec, name = self.embedding.spread, self.name(what)
-        if isinstance(spec, Jeffreys) and not (self.only_error and len(self.labels) == 1):
-            raise ValueError(
-                "a Jeffreys prior on the spread makes the posterior improper: the noise or another "
-                "error can explain the data, so the likelihood stays positive as the spread goes "
-                "to 0. It is allowed only for one embedded parameter with zero noise"
-            )
-        scale, guess = per_sd * self.sensitivity
-        default = pm.HalfNormal.dist(stored(scale))
-        low, high = _bulk(spec, scale)
-        room = (
-            self._room(self.centres)
-            if reach is not None and (spec is None or is_prior(spec))
-            else None
-        )
-        dims = self.dims("embedded", self.labels)
-        if room is None:
+        if isinstance(spec, Jeffreys):
+            self._require_proper()
+        (scale, guess), (low, high) = per_sd * self.sensitivity, self.bulk
+        low, high = (low, high) if spec is None else (low / per_sd, high / per_sd)
+        default, dims = pm.HalfNormal.dist(stored(scale)), self.dims("embedded", self.labels)
+        if not self.is_cut:
             spread = register_scale(name, spec, default, guess / np.sqrt(2 * len(guess)), dims)
-        else:
-            spread = _register_below(name, default if spec is None else spec, room / reach, dims)
-            at_best = evaluate([self._room(self.problem.best)])[0] / self.embedding.reach
-            low, high = np.minimum(low, at_best), np.minimum(high, at_best)
-        return spread / per_sd, SpreadRange(guess / per_sd, low / per_sd, high / per_sd)
+            return spread / per_sd, SpreadRange(guess / per_sd, low, high)
+        spread = self._add_cut(name, default if spec is None else spec, reach, per_sd, dims)
+        most = evaluate([room_of(self.links, self.problem.best)])[0] / self.embedding.reach / per_sd
+        return spread / per_sd, SpreadRange(guess / per_sd, *np.minimum([low, high], most))
+
+    @property
+    def is_cut(self) -> bool:
+        """Whether the spread is inferred, and must fit in the room that λ leaves."""
+        spec, limited = self.embedding.spread, any(g.is_limited for g in self.links.values())
+        return limited and self.embedding.reach is not None and (spec is None or is_prior(spec))
+
+    @cached_property
+    def bulk(self) -> tuple[np.ndarray, np.ndarray]:
+        """The range that holds nearly all of the spread's prior."""
+        return _bulk(self.embedding.spread, self.sensitivity[0])
 
     @cached_property
     def sensitivity(self) -> np.ndarray:
@@ -107,12 +136,43 @@ class Setting:
         found = [errors_that_move(self.problem, name, g, units) for name, g in self.links.items()]
         return np.concatenate(found).T
 
-    def _room(self, centres: Mapping[str, Array]) -> Array | None:
-        rooms = [(link.room(centres[name]), link) for name, link in self.links.items()]
-        if all(room is None for room, _ in rooms):
-            return None
-        parts = [np.full(g.lower.size, np.inf) if r is None else r.ravel() for r, g in rooms]
-        return pt.minimum(pt.concatenate(parts), 1e100)  # Infinity would spoil gradients.
+    def _require_proper(self) -> None:
+        """Refuse a 1/α prior unless the likelihood vanishes at both of its ends."""
+        if not (self.only_error and len(self.labels) == 1):
+            raise ValueError(
+                "a Jeffreys prior on the spread makes the posterior improper: the noise, another "
+                "error or ABC's tolerance can explain the data, so the likelihood stays positive "
+                "as the spread goes to 0. It is allowed only for one embedded parameter alone, "
+                "with zero noise"
+            )
+        ((name, link),) = self.links.items()
+        if levels_off(self.problem, name, link, self.sensitivity[0, 0]):
+            raise ValueError(
+                "a Jeffreys prior on the spread makes the posterior improper: the output stays "
+                f"bounded however large the error in {name!r}, so the likelihood stays positive"
+            )
+
+    def _add_cut(self, name: str, spec: Any, reach: Array, per_sd: float, dims: tuple) -> Array:
+        power = 2 if isinstance(spec, OnVariance) else 1
+        dist, own = (spec.prior, f"{name}_squared") if power == 2 else (spec, name)
+        if isinstance(dist, Jeffreys) or (prior := Prior(dist)).is_improper:
+            raise ValueError(
+                "a spread that must fit inside the parameter's bounds needs a proper prior"
+            )
+        low, high = prior.support
+        if np.any(low > 0):
+            raise ValueError(
+                f"the spread's prior starts at {low}, and a λ near its own bound leaves less room "
+                "than that. Use a prior that reaches down to 0, or a fixed spread"
+            )
+        cap = np.broadcast_to(np.minimum(high, 1e6 * prior.typical), len(self.labels))
+        cut = Cut(own, dims, dist, reach**power, per_sd, prior.typical, cap)
+        if self.postpone is not None:
+            self.postpone(cut)
+            return np.full(len(cap), np.nan)
+        room: Array = room_of(self.links, self.centres)
+        value = pm.modelcontext(None).register_rv(cut.dist(room**power), own, dims=dims)
+        return value if power == 1 else pm.Deterministic(name, pt.sqrt(value), dims=dims)
 
 
 def _bulk(spec: Any, default_scale: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -128,32 +188,7 @@ def _bulk(spec: Any, default_scale: np.ndarray) -> tuple[np.ndarray, np.ndarray]
         ends = 0, np.inf
     else:
         ends = draws.min(axis=0), draws.max(axis=0)
-    try:
-        return np.broadcast_to(ends[0], default_scale.shape), np.broadcast_to(
-            ends[1], default_scale.shape
-        )
-    except ValueError:
-        raise ValueError(
-            f"spread needs one value, or {len(default_scale)}: one for each entry"
-        ) from None
-
-
-def _register_below(name: str, spec: Any, most: Array, dims: tuple[str]) -> Array:
-    """Add a spread whose prior is cut off, and normalised, at a limit that moves with λ."""
-    if isinstance(spec, OnVariance):
-        return pm.Deterministic(
-            name, pt.sqrt(_register_below(f"{name}_squared", spec.prior, most**2, dims)), dims=dims
-        )
-    if isinstance(spec, Jeffreys) or (prior := Prior(spec)).is_improper:
-        raise ValueError(
-            "a spread that must fit inside the parameter's bounds needs a proper prior"
-        )
-    low, high = prior.support
-    if np.any(low > 0):
-        raise ValueError(
-            f"the spread's prior starts at {low}, and a λ near its own bound leaves less room than "
-            "that. Use a prior that reaches down to 0, or a fixed spread"
-        )
-    # A huge limit stands in for none, which would give the sampler another transform.
-    upper = pt.minimum(most, np.minimum(high, 1e6 * prior.typical))
-    return pm.Truncated(name, spec, lower=0, upper=upper, dims=dims)
+    if np.shape(ends[0]) not in ((), (1,), default_scale.shape):
+        raise ValueError(f"spread needs one value, or {len(default_scale)}: one for each entry")
+    low, high = (np.broadcast_to(end, default_scale.shape) for end in ends)
+    return low, high

@@ -13,7 +13,7 @@ from kohmodels.embeddings.accuracy import Examples, projection_for
 from kohmodels.embeddings.propagation import Embedded, Propagation, choose, germs_from
 from kohmodels.gaussian.terms import Gaussian, Term
 from kohmodels.graphs.routines import Array
-from kohmodels.graphs.trees import Tree, changed
+from kohmodels.graphs.trees import Tree
 from kohmodels.observed import Query, Spread
 from kohmodels.polynomials import Projection
 
@@ -49,6 +49,10 @@ class Likelihood(abc.ABC):
 
     #: Whether all the observations share one germ, rather than each having its own.
     shares_germ: ClassVar[bool] = False
+    #: Whether that germ is sampled, rather than integrated out.
+    samples_germ: ClassVar[bool] = False
+    #: Whether it is a density of y, which vanishes for data that the model cannot reach.
+    is_density: ClassVar[bool] = True
 
     @abc.abstractmethod
     def bind(self, situation: Situation) -> "Propagated":
@@ -64,13 +68,18 @@ class Propagated(Tree):
     projection: Projection | None
     term: Term  #: Its mean, with its Gaussian covariance or the nearest thing
 
+    shares_germ: ClassVar[bool] = False
+
     def density(self, whole: Gaussian) -> Any:
         """Return the distribution of the observations, from the sum of all the terms."""
         return whole
 
     def propagation(self, query: Query) -> Propagation:
         """Return the simulator at the query's points, with the outputs end to end."""
-        return Propagation.of(self.embedded, query.response, query.values, _end_to_end)
+        # The moments at one point need no correlations, but another quantity may mix the points.
+        whole = self.shares_germ or query.other or query.normals is not None
+        embedded = self.embedded.coherent(query.response.x) if whole else self.embedded
+        return Propagation.of(embedded, query.response, query.values, _end_to_end)
 
     def projection_at(self, query: Query, propagation: Propagation) -> Projection:
         """Return a projection that is checked at the query's points, on posterior draws."""
@@ -81,7 +90,6 @@ class Propagated(Tree):
         """Return the error at new points: a draw of it, or else its moments."""
         propagation = self.propagation(query)
         if query.normals is not None:
-            propagation = changed(propagation, embedded=self.embedded.coherent(query.response.x))
             germ = germs_from(query.normals((1, len(propagation.families))), propagation.families)
             curve = choose(propagation.at(germ), self.embedded.weights, query.normals(()))
             return Spread("model_error", sample=query.shaped(curve[0]) - query.centre)

@@ -9,17 +9,17 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.gradient import disconnected_grad
 
-from kohmodels.embeddings.propagation import Propagation, choose, mixture
+from kohmodels.embeddings.accuracy import MOMENT_TOLERANCE, moments_of, projection_for
+from kohmodels.embeddings.centres import register_germ
+from kohmodels.embeddings.propagation import Expansion, Propagation, Remaining, choose, mixture
 from kohmodels.gaussian.terms import Gaussian, Term, factor_posterior, solve_diagonal
-from kohmodels.gaussian.truncated import TruncatedMvNormal
 from kohmodels.graphs.routines import Array
 from kohmodels.graphs.trees import Tree, changed
 from kohmodels.likelihoods.base import Likelihood, Propagated, Situation
 from kohmodels.observed import Query, Spread
-from kohmodels.polynomials import HERMITE
+from kohmodels.polynomials import HERMITE, Projection
 
 _STEP = 1e-4  # In the germ, for slopes that only guide the sampler.
-_FLAT = 1e12  # A normal of this variance is uniform on [−1, 1], to twelve digits.
 
 
 @dataclass(frozen=True)
@@ -34,21 +34,48 @@ class JointGaussian(Likelihood):
 
     def bind(self, situation: Situation) -> Propagated:
         _require_noise(self, situation)
-        expansion = situation.propagation.expand(situation.projection)
-        term = Term("model_error", expansion.mean, factor=expansion.factor)
-        return _Conditioned(
-            situation.propagation.embedded, situation.order, situation.projection, term
+        propagation, examples, noise = situation.propagation, situation.examples, situation.noise
+        # Given the data, a term of the expansion counts against the noise, not the whole variance.
+        _, variance = examples(lambda each: moments_of(each, situation.projection))
+        share = np.clip(noise.mean() / (noise.mean() + variance.mean()), 1e-6, 1)
+        rule = projection_for(
+            propagation, situation.order, examples, noise, MOMENT_TOLERANCE * share
         )
+        expansion = propagation.expand(rule)
+        term = Term("model_error", expansion.mean, factor=expansion.factor)
+        return _Conditioned(propagation.embedded, situation.order, rule, term)
 
 
 @dataclass(frozen=True)
 class _Conditioned(Propagated):
+    shares_germ = True
+
     def spread(self, query: Query) -> Spread:
+        """Terms in germs that a Field needs only at the new points stay as they were a priori."""
         assert self.projection is not None
-        expansion = self.propagation(query).expand(self.projection)
-        mean, factor = query.shaped(expansion.mean) - query.centre, query.shaped(expansion.factor)
-        cost = len(self.projection.nodes) * len(expansion.coefficients)
-        return Spread("model_error", mean, sample=mean, factor=factor, evaluations=cost)
+        propagation = self.propagation(query)
+        shared = propagation.embedded.shared_with(self.embedded)
+        rule = self.projection if shared.all() else self.projection_at(query, propagation)
+        expansion, degrees = propagation.expand(rule), rule.basis.degrees
+        mean = query.shaped(expansion.mean) - query.centre
+        cost = len(rule.nodes) * len(expansion.coefficients)
+        if shared.all():
+            factor = query.shaped(expansion.factor)
+            return Spread("model_error", mean, sample=mean, factor=factor, evaluations=cost)
+
+        def factor_of(terms: np.ndarray) -> Array:
+            chosen = tuple(pt.dot(terms, c) for c in expansion.coefficients)
+            return Expansion(chosen, expansion.weights).factor
+
+        is_new = degrees[:, ~shared].any(axis=1)
+        matches = (self.projection.basis.degrees[:, None] == degrees[:, shared]).all(axis=2)
+        factor = query.shaped(factor_of(1.0 * (matches & ~is_new)))
+        # The first row is an expansion's mean, and this part has none.
+        rest = factor_of(np.vstack([np.zeros(len(degrees)), np.eye(len(degrees))[is_new]]))
+        rows = len(expansion.coefficients) * (is_new.sum() + bool(self.embedded.choices))
+        drawn = 0.0 if query.normals is None else query.shaped(query.normals((int(rows),)) @ rest)
+        variance = query.shaped((rest**2).sum(axis=0))
+        return Spread("model_error", mean, variance, mean + drawn, factor, evaluations=cost)
 
 
 @dataclass(frozen=True)
@@ -56,10 +83,11 @@ class Joint(Likelihood):
     """The true likelihood, ∫ Πᵢ N(yᵢ; f(xᵢ; Λ(ξ)), sᵢ²) p(ξ) dξ.
 
     No fixed rule resolves so sharp an integrand, so the germ is sampled, as `embedding_germ`. A
-    categorical choice is summed out.
+    categorical choice is summed out. Where it suits the sampler, this system's own Λ is sampled
+    too, as `embedding_realised_<name>`, and λ follows from the two.
     """
 
-    shares_germ = True
+    shares_germ = samples_germ = True
 
     def bind(self, situation: Situation) -> Propagated:
         _require_noise(self, situation)
@@ -70,9 +98,7 @@ class Joint(Likelihood):
                 "Joint sums over a Categorical's choices only when the other errors are "
                 "independent. With a discrepancy or a surrogate, use JointGaussian"
             )
-        guided = propagation.families and not (embedded.choices or situation.with_discrepancy)
-        guide = _guide(situation) if guided else None
-        germ = _register_germ(propagation.families, guide)
+        germ, covariance = _germ(situation)
         curves = tuple(values[0] for values in propagation.at(germ[None]))
         weights = embedded.weights
         if weights is not None:
@@ -81,7 +107,6 @@ class Joint(Likelihood):
                 mixed.by_choice(situation.y).sum(axis=1) + pt.log(weights), axis=0
             )
         term = Term("model_error", mixture(curves, embedded.weights))
-        covariance = None if guide is None else guide[1]
         return _Latent(embedded, situation.order, None, term, germ, curves, weights, covariance)
 
 
@@ -92,29 +117,38 @@ class _Latent(Propagated):
     weights: Array  #: Of the choices, given the germ and the data
     covariance: Array  #: Of the germ, given the parameters and the data, to first order
 
+    shares_germ = True
+
     def density(self, whole: Gaussian) -> Any:
         if self.weights is None:
             return whole
         return _Mixture(self.curves, self.embedded.weights, changed(whole, terms=whole.terms[:-1]))
 
     def spread(self, query: Query) -> Spread:
-        propagation = self.propagation(query)
-        curves = [query.shaped(v[0]) - query.centre for v in propagation.at(self.germ[None])]
-        if query.normals is not None:
-            return Spread("model_error", sample=choose(curves, self.weights, query.normals(())))
-        mean = mixture(curves, self.weights)
-        variance = mixture([(curve - mean) ** 2 for curve in curves], self.weights)
-        if self.covariance is None:
-            return Spread("model_error", mean, variance, evaluations=len(curves))
-        _, slopes = _linearise(propagation, self.germ)
-        sampled = query.shaped((slopes * (self.covariance @ slopes)).sum(axis=0))
-        return Spread(
-            "model_error",
-            mean,
-            variance,
-            sampled=sampled,
-            evaluations=len(propagation.families) + 2,
+        """A Field may need more germs at the new points, of which the data say nothing."""
+        whole = self.propagation(query)
+        shared = whole.embedded.shared_with(self.embedded)
+        rest = Remaining(
+            whole.embedded, whole.responses, whole.flatten, whole.keep, self.germ, shared
         )
+        count = len(rest.families)
+        if query.normals is not None:
+            curves = rest.at(query.normals((1, count)) if count else np.empty((1, 0)))
+            curve = choose(curves, self.weights, query.normals(()))
+            return Spread("model_error", sample=query.shaped(curve[0]) - query.centre)
+        rule = self.projection_at(query, rest) if count else Projection.linear(())
+        expansion = changed(rest.expand(rule), weights=self.weights)
+        mean, variance = (
+            query.shaped(expansion.mean) - query.centre,
+            query.shaped(expansion.variance),
+        )
+        cost = (len(rule.nodes) + len(shared) + 1) * len(rest.responses)
+        if self.covariance is None:
+            return Spread("model_error", mean, variance, evaluations=cost)
+        _, slopes = _linearise(whole, rest.whole(np.zeros((1, count)))[0], self.weights)
+        slopes = slopes[np.flatnonzero(shared)]
+        sampled = query.shaped((slopes * (self.covariance @ slopes)).sum(axis=0))
+        return Spread("model_error", mean, variance, sampled=sampled, evaluations=cost)
 
 
 @dataclass(frozen=True)
@@ -152,23 +186,17 @@ def _require_noise(likelihood: Likelihood, situation: Situation) -> None:
         )
 
 
-def _register_germ(families: tuple[str, ...], guide: tuple | None) -> Array:
-    if not families:
-        return pt.zeros(0)
-    is_normal = np.array([family == HERMITE for family in families])
-    end = np.where(is_normal, np.inf, 1.0)
-    pm.modelcontext(None).add_coord("germ", np.arange(len(families)))
-    return TruncatedMvNormal(
-        "embedding_germ",
-        np.zeros(len(families)),
-        np.diag(np.where(is_normal, 1.0, _FLAT)),
-        -end,
-        end,
-        log_mass=(~is_normal).sum() * np.log(2 / np.sqrt(2 * np.pi * _FLAT)),
-        guide=guide or (np.zeros(len(families)), np.diag(_germ_sd(families) ** 2)),
-        shape=len(families),
-        dims="germ",
-    )
+def _germ(situation: Situation) -> tuple[Array, Array]:
+    """Return the germ, and its covariance given the parameters and the data, if that is known."""
+    embedded = situation.propagation.embedded
+    if not embedded.families:
+        return pt.zeros(0), None
+    if situation.with_discrepancy:
+        return register_germ(embedded.families) if embedded.germ is None else embedded.germ, None
+    if embedded.germ is not None:
+        return embedded.germ, _gauss_newton(situation, embedded.germ)[1]
+    guide = _guide(situation)
+    return register_germ(embedded.families, guide), guide[1]
 
 
 def _guide(situation: Situation) -> tuple[Array, Array]:
@@ -177,8 +205,7 @@ def _guide(situation: Situation) -> tuple[Array, Array]:
     The data pin down λ + δ, so without this the germ and λ lie on a thin, curved ridge. The steps
     start at the germ that gives the pilot's fit, from where one is enough.
     """
-    propagation, count = situation.propagation, len(situation.propagation.families)
-    embedded, sd = propagation.embedded, _germ_sd(propagation.families)
+    propagation, embedded = situation.propagation, situation.propagation.embedded
     starts = [each.germ_at(embedded.centres, situation.best) for each in embedded.perturbations]
     pairs = zip(starts, embedded.perturbations, strict=True)
     germ = pt.concatenate(
@@ -186,21 +213,23 @@ def _guide(situation: Situation) -> tuple[Array, Array]:
     )
     steps = 1 if propagation.degree == 1 or all(start is not None for start in starts) else 3
     for _ in range(steps):
-        values, slopes = _linearise(propagation, germ)
-        term = Term("model_error", values - germ @ slopes, factor=sd[:, None] * slopes)
-        linear = Gaussian((*situation.others.terms, term))
-        latent = factor_posterior(
-            solve_diagonal(linear.residuals(situation.y), linear.diagonal).gram
-        )
-        germ = sd * latent.mean[-count:]
-    return germ, np.outer(sd, sd) * latent.covariance[-count:, -count:]
+        germ, covariance = _gauss_newton(situation, germ)
+    return germ, covariance
 
 
-def _linearise(propagation: Propagation, germ: Array) -> tuple[Array, Array]:
+def _gauss_newton(situation: Situation, germ: Array) -> tuple[Array, Array]:
+    """Return the germ's mean and covariance given the data, were the simulator linear about it."""
+    propagation = situation.propagation
+    sd = np.array([1.0 if family == HERMITE else np.sqrt(1 / 3) for family in propagation.families])
+    values, slopes = _linearise(propagation, germ, propagation.embedded.weights)
+    term = Term("model_error", values - germ @ slopes, factor=sd[:, None] * slopes)
+    linear = Gaussian((*situation.others.terms, term))
+    latent = factor_posterior(solve_diagonal(linear.residuals(situation.y), linear.diagonal).gram)
+    own = slice(-len(sd), None)
+    return sd * latent.mean[own], np.outer(sd, sd) * latent.covariance[own, own]
+
+
+def _linearise(propagation: Propagation, germ: Array, weights: Array) -> tuple[Array, Array]:
     count = len(propagation.families)
-    (values,) = propagation.at(germ + _STEP * np.eye(count + 1)[:, 1:])
+    values = mixture(propagation.at(germ + _STEP * np.eye(count + 1)[:, 1:]), weights)
     return values[0], (values[1:] - values[0]) / _STEP
-
-
-def _germ_sd(families: tuple[str, ...]) -> np.ndarray:
-    return np.array([1.0 if family == HERMITE else np.sqrt(1 / 3) for family in families])

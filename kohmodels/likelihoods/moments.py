@@ -32,7 +32,18 @@ class MarginalGaussian(Likelihood):
 
 
 class FromMoments(Likelihood):
-    """The base of a likelihood of your own that takes the observations as independent."""
+    """The base of a likelihood of your own that takes the observations as independent.
+
+    It shapes the posterior, the leave-one-out terms and PyMC's forward draws. ``km.predict`` and
+    ``km.score`` treat the fit as they do one from :class:`MarginalGaussian`.
+
+    Examples
+    --------
+    >>> class Laplace(km.likelihoods.FromMoments):
+    ...     def logp(self, y, mean, variance):
+    ...         return pm.logp(pm.Laplace.dist(mean, (variance / 2) ** 0.5), y)
+    >>> model = km.embedded_error(problem, km.embeddings.Gaussian("theta"), Laplace())
+    """
 
     @abc.abstractmethod
     def logp(self, y: Array, mean: Array, variance: Array) -> Array:
@@ -58,6 +69,8 @@ class ABC(FromMoments):
 
     tolerance: float
     gamma: float = 1.0
+
+    is_density = False
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():

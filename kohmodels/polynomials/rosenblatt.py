@@ -12,19 +12,22 @@ def rosenblatt(samples: np.ndarray) -> np.ndarray:
     """Return ξⱼ = Φ⁻¹(F(sⱼ | s₁ … sⱼ₋₁)) for each of the (count, d) samples.
 
     Each conditional distribution is estimated as a quadratic trend and a log-linear scale in the
-    earlier germs, around a common shape read from the ranks. That holds up in more dimensions
-    than a kernel density would.
+    earlier germs, around a common shape read from the ranks. The trend is fitted to the values or
+    to their normal scores, whichever it explains better. That holds up in more dimensions than a
+    kernel density would.
     """
-    germs = np.empty_like(samples, dtype=float)
+    germs, rng = np.empty_like(samples, dtype=float), np.random.default_rng(0)
     for j, column in enumerate(samples.T):
         rest = _normal_scores(column)
-        if j:
+        if j and column.std():
             trend = basis_for(len(samples), j, 2)(germs[:, :j])
-            rest = rest - trend @ np.linalg.lstsq(trend, rest)[0]
-            linear = trend[:, : j + 1]
-            rest /= np.exp(
-                linear @ np.linalg.lstsq(linear, np.log(np.abs(rest) + rest.std() / 4))[0]
-            )
+            forms = np.column_stack([rest, stats.zscore(column)])
+            rest = min((forms - trend @ np.linalg.lstsq(trend, forms)[0]).T, key=np.std)
+        if rest.std() < 1e-8 or _is_affine_in(samples[:, :j], column):
+            rest = rng.normal(size=len(rest))  # It has no freedom left, so its germ must be idle.
+        elif j:
+            linear, size = trend[:, : j + 1], np.log(np.abs(rest) + rest.std() / 4)
+            rest /= np.exp(linear @ np.linalg.lstsq(linear, size)[0])
         germs[:, j] = _normal_scores(rest)
     return germs
 
@@ -40,6 +43,15 @@ def expand(samples: np.ndarray, values: np.ndarray, order: int) -> tuple[Basis, 
     """Regress (count, m) values on the Hermite basis in the samples' Rosenblatt germs."""
     basis = basis_for(len(samples), samples.shape[1], order)
     return basis, np.linalg.lstsq(basis(rosenblatt(samples)), values)[0]
+
+
+def _is_affine_in(others: np.ndarray, column: np.ndarray) -> bool:
+    """As the last of some probabilities is, or an entry above a covariance's diagonal."""
+    centred, target = others - others.mean(axis=0), column - column.mean()
+    centred /= np.maximum(centred.std(axis=0), 1e-300)
+    return bool(
+        (target - centred @ np.linalg.lstsq(centred, target)[0]).std() <= 1e-9 * target.std()
+    )
 
 
 def _normal_scores(values: np.ndarray) -> np.ndarray:
