@@ -2,7 +2,7 @@
 
 from importlib.metadata import version
 
-from kohmodels import embeddings, kernels, likelihoods
+from kohmodels import embeddings, kernels, likelihoods, surrogates
 from kohmodels.analysis import (
     add_posterior_predictive,
     attribute_variance,
@@ -10,27 +10,33 @@ from kohmodels.analysis import (
     posterior_chaos,
     predict,
     score,
+    sobol,
     variance_budget,
 )
+from kohmodels.designs import design, run_design
 from kohmodels.discrepancy import Curvature, Discrepancy, Slope, Value
 from kohmodels.gaussian.truncated import TruncatedMvNormal
 from kohmodels.models import embedded_error, gp_discrepancy, model, no_discrepancy
 from kohmodels.priors import Jeffreys, on_variance
 from kohmodels.problem import Problem
+from kohmodels.simulators import BlackBox, SimulatorWarning
 
 __version__ = version("kohmodels")
 
 __all__ = [
+    "BlackBox",
     "Curvature",
     "Discrepancy",
     "Jeffreys",
     "Problem",
+    "SimulatorWarning",
     "Slope",
     "TruncatedMvNormal",
     "Value",
     "add_posterior_predictive",
     "attribute_variance",
     "chaos_coefficients",
+    "design",
     "embedded_error",
     "embeddings",
     "gp_discrepancy",
@@ -41,6 +47,9 @@ __all__ = [
     "on_variance",
     "posterior_chaos",
     "predict",
+    "run_design",
     "score",
+    "sobol",
+    "surrogates",
     "variance_budget",
 ]

@@ -57,6 +57,11 @@ def is_table(values: Any) -> bool:
     return isinstance(values, pd.DataFrame | Mapping)
 
 
+def listed(names: Any) -> tuple:
+    """Return one name, several or None as a tuple."""
+    return () if names is None else (names,) if np.isscalar(names) else tuple(names)
+
+
 def row_labels(values: Any) -> pd.Index | None:
     """Return the index of a pandas object, or of the first one among a dict's columns."""
     candidates = values.values() if isinstance(values, Mapping) else [values]

@@ -15,6 +15,7 @@ from kohmodels.embeddings.binding import Binding
 from kohmodels.embeddings.forms import check_order
 from kohmodels.embeddings.probes import Probes
 from kohmodels.embeddings.propagation import Embedded, Propagation
+from kohmodels.emulation import SurrogateError
 from kohmodels.gaussian.terms import Gaussian, Term
 from kohmodels.graphs.routines import Array
 from kohmodels.graphs.store import stored
@@ -25,6 +26,7 @@ from kohmodels.noise import noise_variance, register_noise, typical_noise_varian
 from kohmodels.observed import Calibration, observe, observed_part
 from kohmodels.priors import Jeffreys, register
 from kohmodels.problem import Problem
+from kohmodels.simulators.failures import probing
 
 _IMPROPER = (
     "the embedded error can explain every observation, so a Jeffreys prior on the noise makes the "
@@ -90,10 +92,11 @@ def model(
         embeddings, problem, size, only_error, chosen.shares_germ, chosen.samples_germ
     )
 
-    with pm.Model(coords=coords, model=None) as result:
+    with pm.Model(coords=coords, model=None) as result, probing():
         parameters = _register_parameters(problem, binding)
         noise, y = register_noise(problem.noise, data, size, pilot.misfit), stored(data.vector)
-        others = Gaussian((Term("noise", diagonal=noise_variance(noise, data)),))
+        surrogate = SurrogateError.of(problem, parameters)
+        others = Gaussian((Term("noise", diagonal=noise_variance(noise, data)), *surrogate.terms))
         errors: tuple[Propagated, ...] = ()
         if embeddings:
             embedded = binding.bind(parameters)
@@ -112,8 +115,9 @@ def model(
         if discrepancy:
             whole = discrepancy.added_to(whole, y, data, problem.noise, size, pilot.misfit)
         density = errors[0].density(whole) if errors else whole
+        sources = (surrogate, *errors)
         observe(
-            "y", Calibration(data, density, whole, noise, problem, parameters, errors=errors), y
+            "y", Calibration(data, density, whole, noise, problem, parameters, errors=sources), y
         )
     return result
 

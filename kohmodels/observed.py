@@ -106,7 +106,7 @@ class ObservedRV(SymbolicRandomVariable):
 def _(op: ObservedRV, values: Sequence, rng: Any, *tensors: TensorVariable, **_: Any) -> Array:
     density = join(op.skeleton, tensors).density
     terms = density.pointwise(values[0])
-    return terms if density.independent else _Terms(op.label, taken=False)(terms)
+    return _rejecting_nan(terms) if density.independent else _Terms(op.label, taken=False)(terms)
 
 
 class _Terms(DisconnectedGrad):
@@ -132,6 +132,11 @@ def _cancel_terms(fgraph: FunctionGraph, node: Apply) -> dict | None:
     return {user.outputs[0]: pt.zeros((), user.outputs[0].dtype) for user in users}
 
 
+def _rejecting_nan(log_density: Array) -> Array:
+    """Give no density to points where the simulator fails."""
+    return pt.switch(pt.isnan(log_density), -float("inf"), log_density)
+
+
 def observe(name: str, calibration: Calibration, values: TensorVariable) -> TensorVariable:
     """Add the observed variable to the current model."""
     model, rng = pm.modelcontext(None), pt.random.shared_rng(seed=None)
@@ -152,7 +157,7 @@ def observe(name: str, calibration: Calibration, values: TensorVariable) -> Tens
     if not calibration.density.independent:
         joint = calibration.density.joint(y)
         terms = _Terms(name, taken=True)(calibration.density.pointwise(y))
-        rest = pt.switch(pt.isnan(joint), -float("inf"), joint) - terms.sum()
+        rest = _rejecting_nan(joint) - terms.sum()
         pm.Potential(f"{name}_dependence", rest)
     return y
 

@@ -6,6 +6,7 @@ with a flat prior. The pilot changes no density: only the start and the coordina
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 import pytensor.tensor as pt
@@ -19,6 +20,7 @@ from kohmodels.simulators import Response
 _CANDIDATES, _SEARCHES = 128, 6
 _MAGNITUDES = np.outer([1, -1], 10.0 ** np.arange(-12, 12.5, 0.5)).ravel()
 _MOST_SCANNED = 12  # Coordinates: a scan costs 200 runs for each.
+_COSTLY_CANDIDATES, _COSTLY_SEARCHES = 24, 2  # For a black box.
 _START_WIDTH = 3.0  # In the fit's standard errors: wide enough for R-hat to mean something.
 _RIVAL_MODE = 10.0  # Other optima within this much log density are started from too.
 _SMALLEST_MISFIT = 1e-6  # As a share of y's sd.
@@ -51,6 +53,8 @@ def run_pilot(priors: Mapping[str, Prior], response: Response, data: Observation
     simulate = batched([w], [pt.concatenate([outputs[k][rows] for k, rows in data.rows.items()])])
     sizes = [len(rows) for rows in data.rows.values()]
     floor = _SMALLEST_MISFIT * np.array(list(data.spread.values()))
+    floor = np.maximum(floor, response.simulator.typical_error(response)[list(data.rows)])
+    step = response.simulator.resolution
 
     def errors(points: np.ndarray) -> np.ndarray:
         return simulate(points)[0] - data.vector
@@ -74,21 +78,25 @@ def run_pilot(priors: Mapping[str, Prior], response: Response, data: Observation
     with np.errstate(all="ignore"):
         powers = np.hstack([np.empty((len(_MAGNITUDES), 0)), *map(_powers_of_ten, priors.values())])
         powers = (powers - origin) / unit
-        candidates = _candidates(powers)
-        # Half the starts ignore the priors, whose bulk may be a plateau far from any good fit.
-        # The best candidates tend to share one ridge, so the largest values are scanned too.
-        largest = np.where(np.isfinite(powers), powers, 0)[np.argmax(_MAGNITUDES)]
-        rough = [*_best_distinct(candidates, unfitness), 1 - proper, largest]
-        starts = [_scan(point, powers, unfitness) for point in rough]
-        starts += [*_best_distinct(candidates, cost), 1 - proper]
-        if np.isinf(min(map(cost, starts))):
+        if step is None:
+            candidates = _candidates(powers)
+            # Half the starts ignore the priors, whose bulk may be a plateau far from any good fit.
+            # The best candidates tend to share one ridge, so the largest values are scanned too.
+            largest = np.where(np.isfinite(powers), powers, 0)[np.argmax(_MAGNITUDES)]
+            rough = [*_best_distinct(candidates, unfitness), 1 - proper, largest]
+            starts = [_scan(point, powers, unfitness) for point in rough]
+            starts += [*_best_distinct(candidates, cost), 1 - proper]
+        else:
+            starts = _few_starts(powers, proper, cost)
+        if np.isinf(min(map(cost, starts), default=np.inf)):
             raise ValueError(
                 "the simulator returns NaN or infinity wherever it was tried in the priors' "
                 "range. Check it at every x (for 0/0 or log 0), and check the priors"
             )
         rounding = 1e-13 * np.abs(origin) / unit
+        steps = (1e-7, rounding) if step is None else (step, rounding + step**1.5)
         fits = [
-            _search(start, errors, lambda p: np.repeat(misfit(p), sizes), surprise, rounding)
+            _search(start, errors, lambda p: np.repeat(misfit(p), sizes), surprise, *steps)
             for start in starts
             if np.isfinite(cost(start))
         ]
@@ -147,6 +155,16 @@ def _candidates(powers: np.ndarray) -> np.ndarray:
     return np.vstack([np.zeros(powers.shape[1]), alike, bulk, mixed])
 
 
+def _few_starts(powers: np.ndarray, proper: np.ndarray, cost: Callable) -> list[np.ndarray]:
+    """Return the best of a few points that work. None is extreme, which could stall a solver."""
+    powers = np.where(np.abs(powers) <= np.where(proper, 3, 1e3), powers, np.inf)
+    centre, *others = _candidates(powers)
+    shuffled = np.random.default_rng(0).permutation(others)
+    costs = ((cost(point), point) for point in [centre, 1 - proper, *shuffled])
+    working = islice((pair for pair in costs if np.isfinite(pair[0])), _COSTLY_CANDIDATES)
+    return [point for _, point in sorted(dict(working).items())[:_COSTLY_SEARCHES]]
+
+
 def _best_distinct(points: np.ndarray, cost: Callable) -> np.ndarray:
     """Return the few best points, with only one from each plateau."""
     _, first = np.unique(np.round([cost(point) for point in points], 1), return_index=True)
@@ -162,7 +180,12 @@ def _scan(point: np.ndarray, powers: np.ndarray, cost: Callable) -> np.ndarray:
 
 
 def _search(
-    start: np.ndarray, errors: Callable, sd: Callable, surprise: Callable, rounding: np.ndarray
+    start: np.ndarray,
+    errors: Callable,
+    sd: Callable,
+    surprise: Callable,
+    step: float,
+    least: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return a local optimum and its standard errors."""
     point, slopes = start, np.empty((0, len(start)))
@@ -171,7 +194,7 @@ def _search(
         return np.append(errors(point[None]) / scale, surprise(point))
 
     def jacobian(point: np.ndarray, scale: np.ndarray) -> np.ndarray:
-        steps, here = 1e-7 * np.abs(point) + rounding + 1e-13 * (point == 0), errors(point[None])
+        steps, here = step * np.abs(point) + least + 1e-13 * (point == 0), errors(point[None])
         changes, lost = np.zeros((len(point), len(scale))), np.ones(len(point), bool)
         for growth in (1, 1e3, 1e3, 1e3, 1e3, 1e3):  # A step too small to tell grows until it does.
             steps[lost] *= growth

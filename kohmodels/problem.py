@@ -12,6 +12,7 @@ from kohmodels.noise import read_noise
 from kohmodels.pilot import Pilot, run_pilot
 from kohmodels.priors import Jeffreys, OnVariance, Prior, is_prior
 from kohmodels.simulators import Response, Simulator, Traced
+from kohmodels.simulators.failures import probing
 
 _RESERVED = ("y", "chain", "draw", "point", "output", "input", "observation", "calibration_data")
 
@@ -24,7 +25,7 @@ class Problem:
     ----------
     simulator
         ``f(x, **parameters)``, written with arithmetic, NumPy or ``pm.math``. For several outputs
-        it returns a dict, or an (n, k) array.
+        it returns a dict, or an (n, k) array. Or a ``km.BlackBox``, or one of ``km.surrogates``.
     x
         A vector; an (n, d) array; a DataFrame or dict, whose columns reach the simulator as plain
         arrays, ``x["name"]``; or None when there is no control input.
@@ -54,20 +55,20 @@ class Problem:
         priors: Mapping[str, Any],
         noise: Any = None,
     ) -> None:
-        if not isinstance(simulator, Simulator):
-            if not callable(simulator):
-                raise TypeError(f"simulator must be a function f(x, ...), got {simulator!r}")
-            simulator = Traced(simulator)
+        simulator = _as_simulator(simulator)
         data = Observations.read(None if x is None else Inputs.read(x), row_labels(x), y)
-        unknowns, fixed = _read_priors(priors)
+        unknowns, fixed = read_priors(priors)
         simulator.check_names(list(priors))
         example = {name: prior.typical for name, prior in unknowns.items()}
-        response = Response.of(simulator, data.x, example, fixed)
+        simulator = simulator.given(data.x, unknowns, fixed, data)
+        with probing():
+            response = Response.of(simulator, data.x, example, fixed)
         data, response = _match_outputs(data, response)
         labels = row_labels(y) if row_labels(x) is None else row_labels(x)
         noise = read_noise(noise, data.outputs, ~np.isnan(data.values), labels)
-        pilot = run_pilot(unknowns, response, data)
-        simulator.verify(data.x, response, {**fixed, **pilot.values})
+        with probing():
+            pilot = run_pilot(unknowns, response, data)
+            simulator.verify(data.x, response, {**fixed, **pilot.values})
         vars(self).update(
             simulator=simulator,
             data=data,
@@ -110,13 +111,14 @@ class Problem:
 
     def other_quantity(self, function: Callable, x: Inputs) -> Response:
         """Return another function of some or all of the parameters, with any number of values."""
-        simulator = Traced(function)
+        simulator = _as_simulator(function)
         names = simulator.accepted(list(self.priors))
         simulator.check_names(names)
-        example, fixed = (
-            {k: v for k, v in d.items() if k in names} for d in (self.pilot.values, self.fixed)
+        example, unknowns, fixed = (
+            {k: v for k, v in d.items() if k in names}
+            for d in (self.pilot.values, self.unknowns, self.fixed)
         )
-        return Response.of(simulator, x, example, fixed, any_size=True)
+        return Response.of(simulator.given(x, unknowns, fixed), x, example, fixed, any_size=True)
 
     def __repr__(self) -> str:
         outputs = f" of {list(self.data.outputs)}" if self.data.outputs else ""
@@ -126,7 +128,16 @@ class Problem:
         )
 
 
-def _read_priors(priors: Mapping[str, Any]) -> tuple[dict[str, Prior], dict[str, Any]]:
+def _as_simulator(simulator: Callable | Simulator) -> Simulator:
+    if isinstance(simulator, Simulator):
+        return simulator
+    if not callable(simulator):
+        raise TypeError(f"simulator must be a function f(x, ...), got {simulator!r}")
+    return Traced(simulator)
+
+
+def read_priors(priors: Mapping[str, Any]) -> tuple[dict[str, Prior], dict[str, Any]]:
+    """Return the checked priors, and the values that are held fixed."""
     if not isinstance(priors, Mapping):
         raise TypeError(f"priors must be a dict from parameter names to priors, got {priors!r}")
     unknowns: dict[str, Prior] = {}

@@ -3,6 +3,7 @@
 from kohmodels.analysis.attribution import attribute_variance
 from kohmodels.analysis.chaos import chaos_coefficients, posterior_chaos
 from kohmodels.analysis.prediction import add_posterior_predictive, predict, score, variance_budget
+from kohmodels.analysis.sensitivity import sobol
 
 __all__ = [
     "add_posterior_predictive",
@@ -11,5 +12,6 @@ __all__ = [
     "posterior_chaos",
     "predict",
     "score",
+    "sobol",
     "variance_budget",
 ]

@@ -129,6 +129,7 @@ class Forecast:
         normals = None if rng is None else Normals(rng)
         ingredients = self._ingredients(normals, distribution)
         width = np.prod(self.shape) + len(self.fit.calibration.data.vector)
+        width += 0 if self.response is None else self.response.simulator.work
         width *= max([1] + [spread.evaluations for spread in ingredients.spreads])
         for place, skeleton, values in self.fit.batches(ingredients, normals, int(width)):
             whole = join(skeleton, values)

@@ -200,7 +200,16 @@ def labelled(
     forecast: Forecast, arrays: Mapping[str, np.ndarray], leading: tuple[str, ...] = ()
 ) -> xr.Dataset:
     """Label (…, outputs, points) arrays, leaving out those of which nothing is known."""
-    index = forecast.index
+    return labelled_by(forecast.index, forecast.outputs, arrays, leading)
+
+
+def labelled_by(
+    index: pd.Index,
+    outputs: tuple | None,
+    arrays: Mapping[str, np.ndarray],
+    leading: tuple[str, ...] = (),
+) -> xr.Dataset:
+    """Like :func:`labelled`, with these labels for the points and the outputs."""
     multi = isinstance(index, pd.MultiIndex)
     coords = (
         xr.Coordinates.from_pandas_multiindex(index, "point")
@@ -209,6 +218,6 @@ def labelled(
     )
     known = {name: value for name, value in arrays.items() if not np.isnan(value).all()}
     result = xr.Dataset({k: ((*leading, "output", "point"), v) for k, v in known.items()}, coords)
-    if forecast.outputs is None:
+    if outputs is None:
         return result.isel(output=0)
-    return result.assign_coords(output=list(forecast.outputs)).transpose(..., "point", "output")
+    return result.assign_coords(output=list(outputs)).transpose(..., "point", "output")

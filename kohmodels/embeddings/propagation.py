@@ -11,7 +11,6 @@ import pytensor.tensor as pt
 
 from kohmodels.embeddings.base import Perturbation
 from kohmodels.embeddings.categorical import Choice
-from kohmodels.graphs.degree import polynomial_degree
 from kohmodels.graphs.routines import Array, namespace
 from kohmodels.graphs.trees import Tree, changed
 from kohmodels.polynomials import HERMITE, Projection
@@ -124,14 +123,9 @@ class Propagation:
     @cached_property
     def degree(self) -> float:
         """The outputs' polynomial degree in the germ; infinity if they are not polynomial."""
-        perturbations, outer = self.embedded.perturbations, 1.0
-        for response in self.responses:
-            inputs = [
-                v
-                for k, v in response.placeholders.items()
-                if any(k in p.links for p in perturbations)
-            ]
-            outer = max(outer, polynomial_degree(list(response.outputs.values()), inputs))
+        perturbations = self.embedded.perturbations
+        names = [name for each in perturbations for name in each.links]
+        outer = max(1.0, *(response.degree(names) for response in self.responses))
         return outer * max([1, *(each.degree for each in perturbations)])
 
     def at(self, germs: Array) -> list[Array]:

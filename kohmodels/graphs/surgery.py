@@ -9,7 +9,7 @@ from pytensor.graph.traversal import graph_inputs, toposort
 from kohmodels.graphs.store import stored
 
 # Shorter constants may be shapes, which must stay constant.
-_SHORTEST_DATA = 5
+_SHORTEST_DATA, _LARGE = 5, 64
 
 
 def substitute(outputs: Sequence[Variable], replacements: Mapping) -> list[Variable]:
@@ -24,11 +24,13 @@ def substitute(outputs: Sequence[Variable], replacements: Mapping) -> list[Varia
 
 
 def with_data_stored(outputs: Sequence[Variable], size: int) -> list[Variable]:
-    """Move every constant with an axis of this size into the store."""
+    """Move every constant that is large, or has an axis of this size, into the store."""
     replacements = {}
     for variable in graph_inputs(outputs):
         is_array = isinstance(variable, Constant) and isinstance(variable, pt.TensorVariable)
-        if is_array and size in variable.type.shape and size >= _SHORTEST_DATA:
+        if is_array and (
+            variable.data.size >= _LARGE or (size in variable.type.shape and size >= _SHORTEST_DATA)
+        ):
             units = [axis for axis, unit in enumerate(variable.broadcastable) if unit]
             moved = stored(variable.data).astype(variable.dtype)
             replacements[variable] = pt.specify_broadcastable(moved, *units)

@@ -9,6 +9,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
+from kohmodels.data import listed
 from kohmodels.graphs.routines import Array
 from kohmodels.graphs.trees import Tree
 from kohmodels.kernels.algebra import Combinable
@@ -19,7 +20,7 @@ def as_names(inputs: Hashable | Sequence | None) -> tuple | None:
     """Return one column name, or several, as a tuple."""
     if inputs is None:
         return None
-    names = (inputs,) if isinstance(inputs, str | int) else tuple(np.asarray(inputs, dtype=object))
+    names = listed(np.asarray(inputs, dtype=object).tolist())
     if not names or len(set(names)) < len(names):
         raise ValueError(f"inputs must name one or more distinct columns, got {inputs!r}")
     return names

@@ -10,9 +10,11 @@ import pytensor.tensor as pt
 from pytensor.graph import vectorize_graph
 from pytensor.tensor import TensorVariable
 
-from kohmodels.data import Inputs
+from kohmodels.data import Inputs, Observations
+from kohmodels.graphs.degree import polynomial_degree
 from kohmodels.graphs.evaluation import evaluate
 from kohmodels.graphs.surgery import substitute, with_data_stored
+from kohmodels.priors import Prior
 
 
 class Simulator(ABC):
@@ -21,6 +23,43 @@ class Simulator(ABC):
     @abstractmethod
     def graph(self, x: Inputs, parameters: Mapping[str, Any]) -> Any:
         """Return a tensor, or a dict of them by output. Unknown parameters come as tensors."""
+
+    @property
+    def resolution(self) -> float | None:
+        """The finest relative step that it resolves, if it is costly and inexact, else None."""
+        return None
+
+    @property
+    def work(self) -> int:
+        """About how many numbers its graph holds for one evaluation, besides the outputs."""
+        return 0
+
+    def given(
+        self,
+        x: Inputs,
+        unknowns: Mapping[str, Prior],
+        fixed: Mapping[str, Any],
+        data: Observations | None = None,
+    ) -> "Simulator":
+        """Return this simulator made ready for a problem's priors and data."""
+        return self
+
+    def degree(self, names: Sequence[str]) -> float:
+        """Return its total degree in these parameters, if it knows itself to be a polynomial."""
+        return np.inf
+
+    def typical_error(self, response: "Response") -> np.ndarray:
+        """Return how far each output may be from that of the simulator that this stands for."""
+        return np.zeros(len(response.outputs))
+
+    def indices(
+        self, response: "Response", nodes: Mapping[str, np.ndarray], weights: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+        """Return the first and total Sobol indices and the variance, if they have a closed form.
+
+        `nodes` and `weights` are a quadrature rule for each unknown entry's prior.
+        """
+        return None
 
     def accepted(self, names: list[str]) -> list[str]:
         """Return those of the parameters that this simulator takes."""
@@ -84,6 +123,12 @@ class Response:
         arguments = {**self.example, **example}, {**self.fixed, **fixed}
         other = Response.of(self.simulator, self.x, *arguments, any_size=self.size != self.x.size)
         return other.in_order(list(self.outputs))
+
+    def degree(self, names: Sequence[str]) -> float:
+        """Return a bound on the outputs' total degree in these parameters, or infinity."""
+        inputs = [tensor for name, tensor in self.placeholders.items() if name in names]
+        read = polynomial_degree(list(self.outputs.values()), inputs)
+        return min(read, self.simulator.degree(names))
 
     def in_order(self, names: Sequence[Hashable]) -> "Response":
         """Return this with its outputs in the given order."""

@@ -1,6 +1,5 @@
 """A Python function, turned into a graph by calling it once with symbolic parameters."""
 
-import inspect
 import traceback
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -13,6 +12,7 @@ from pytensor.graph import Variable
 
 from kohmodels.data import Inputs
 from kohmodels.simulators.base import Response, Simulator
+from kohmodels.simulators.signatures import accepted_by, check_signature
 from kohmodels.simulators.tracer import Tracer, UntraceableError, unwrap
 
 
@@ -23,21 +23,10 @@ class Traced(Simulator):
     function: Callable
 
     def accepted(self, names: list[str]) -> list[str]:
-        """Return those of the names that the function takes."""
-        _, *rest = inspect.signature(self.function).parameters.values()
-        if any(parameter.kind is parameter.VAR_KEYWORD for parameter in rest):
-            return names
-        return [name for name in names if name in {parameter.name for parameter in rest}]
+        return accepted_by(self.function, names)
 
     def check_names(self, names: list[str]) -> None:
-        signature = inspect.signature(self.function)
-        try:
-            signature.bind(None, **dict.fromkeys(names))
-        except TypeError as error:
-            raise ValueError(
-                f"the priors name {names}, but the simulator takes {signature}: {error}. "
-                "It is called as f(x, **parameters), with a prior or a number for each parameter"
-            ) from None
+        check_signature(self.function, names)
 
     def graph(self, x: Inputs, parameters: Mapping[str, Any]) -> Any:
         tracers = {k: Tracer(v) if isinstance(v, Variable) else v for k, v in parameters.items()}
@@ -86,7 +75,9 @@ def _explained(error: BaseException, function: Callable, x: Inputs) -> Exception
     where = f" at `{frames[-1].line}`" if frames and frames[-1].line else ""
     error = error.__cause__ if isinstance(error.__cause__, UntraceableError) else error
     if isinstance(error, UntraceableError):
-        return TypeError(f"the simulator cannot be traced{where}: {error}")
+        return TypeError(
+            f"the simulator cannot be traced{where}: {error}. Or wrap it in km.BlackBox"
+        )
     mixed = any(word in str(error) for word in ("Tensor", "Variable"))
     hint = ". NumPy cannot take the results of pm.math: use one or the other" if mixed else ""
     if text := [name for name in x.numeric() if x.columns[name].dtype.kind not in "fb"]:
