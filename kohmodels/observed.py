@@ -89,6 +89,11 @@ class Calibration(Tree):
     fitted: tuple | None = None  #: In a user's own model, which has no problem: the mean at x
     errors: tuple = ()  #: Each has a method ``spread(query)``, in the order of the terms
 
+    @property
+    def has_density(self) -> bool:
+        """Whether the likelihood is a density of y, as ABC's is not."""
+        return getattr(self.density, "normalised", True)
+
 
 class ObservedRV(SymbolicRandomVariable):
     """Takes a calibration's tensors as inputs, so a copied or altered model keeps them right."""
@@ -162,17 +167,23 @@ def observe(name: str, calibration: Calibration, values: TensorVariable) -> Tens
     return y
 
 
-def calibration_of(model: pm.Model, var_name: str | None = None) -> tuple[str, Calibration]:
-    """Return the name of a model's observed variable, and its calibration."""
+def calibrations_of(model: pm.Model) -> dict[str, Calibration]:
+    """Return a model's calibrations, by observed variable. A plain PyMC model has none."""
     if not isinstance(model, pm.model.BaseModel):
         raise TypeError(f"model must be the pm.Model that was sampled, got {type(model).__name__}")
-    found = {y.name: y for y in model.observed_RVs if isinstance(y.owner.op, ObservedRV)}
+    found = [y for y in model.observed_RVs if isinstance(y.owner.op, ObservedRV)]
+    return {y.name: join(y.owner.op.skeleton, y.owner.inputs[1:]) for y in found}
+
+
+def calibration_of(model: pm.Model, var_name: str | None = None) -> tuple[str, Calibration]:
+    """Return the name of a model's observed variable, and its calibration."""
+    found = calibrations_of(model)
     if not found:
         raise ValueError("the model has no observations from a kohmodels factory or part")
     if var_name not in found and (var_name is not None or len(found) > 1):
         raise ValueError(f"var_name must be one of the observed variables {list(found)}")
-    y = found[var_name or next(iter(found))]
-    return y.name, join(y.owner.op.skeleton, y.owner.inputs[1:])
+    name = var_name or next(iter(found))
+    return name, found[name]
 
 
 def observed_part(outputs: Sequence[Array], data: Observations, keep: Callable) -> Array:

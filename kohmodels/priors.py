@@ -240,6 +240,11 @@ def _(op: JeffreysRV, values: Sequence, *_: Any, **__: Any) -> TensorVariable:
     return pt.switch(values[0] > 0, -pt.log(values[0]), -np.inf)
 
 
+def stated_prior(variable: TensorVariable) -> TensorVariable:
+    """Return a model's variable as the distribution that was stated for it, without its start."""
+    return variable.owner.inputs[0] if isinstance(variable.owner.op, StartedRV) else variable
+
+
 def register(
     name: str,
     dist: TensorVariable,

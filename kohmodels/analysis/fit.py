@@ -2,20 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
+from pymc.pytensorf import rvs_in_graph
 from pytensor.graph.traversal import ancestors
 
-from kohmodels.graphs.evaluation import batched
+from kohmodels.graphs.evaluation import batched, evaluate
 from kohmodels.graphs.trees import join, split
 from kohmodels.observed import Calibration, calibration_of
 
 _CHUNK_NUMBERS = 2**21  # How many numbers one batch of draws should produce.
-_OURS = ("noise_sd", "discrepancy_", "embedding_")
+OURS = ("noise_sd", "discrepancy_", "embedding_")
 
 
 class Normals:
@@ -34,26 +35,23 @@ class Normals:
 
 
 @dataclass(frozen=True)
-class Fit:
-    """A posterior that is known to belong to the model."""
+class Draws:
+    """A posterior that is known to belong to a PyMC model of any kind."""
 
     model: pm.Model
-    name: str  #: Of the observed variable
-    calibration: Calibration
     posterior: xr.Dataset
 
-    @classmethod
-    def of(cls, model: pm.Model, idata: xr.DataTree, var_name: str | None = None) -> "Fit":
-        name, calibration = calibration_of(model, var_name)
+    @staticmethod
+    def read(model: pm.Model, idata: xr.DataTree) -> "Draws":
         if not isinstance(idata, xr.DataTree) or "posterior" not in idata.children:
             raise TypeError("idata must be the result of pm.sample, with a posterior group")
         posterior = idata["posterior"].to_dataset()
         for dim in ("draw", "chain"):  # Selecting one chain or draw drops its dimension.
             posterior = posterior if dim in posterior.dims else posterior.expand_dims(dim)
-        fit = cls(model, name, calibration, posterior.transpose("chain", "draw", ...))
-        if reason := fit._mismatch(idata):
+        draws = Draws(model, posterior.transpose("chain", "draw", ...))
+        if reason := draws._mismatch(idata):
             raise ValueError(f"the fit does not belong to this model: {reason}")
-        return fit
+        return draws
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -76,7 +74,7 @@ class Fit:
         used = set(ancestors(tensors, blockers=free))
         variables = [variable for variable in free if variable in used]
         function = batched([*variables, *(normals.placeholders if normals else [])], tensors)
-        draws = [self._draws(variable) for variable in variables]
+        draws = [self.of_variable(variable) for variable in variables]
         step = max(1, _CHUNK_NUMBERS // width)
         for start in range(0, self.count, step):
             place = slice(start, min(start + step, self.count))
@@ -86,7 +84,7 @@ class Fit:
             )
             yield place, skeleton, [np.broadcast_to(v, (size, *v.shape[1:])) for v in values]
 
-    def thinned(self, count: int) -> "Fit":
+    def thinned(self, count: int) -> Self:
         """Return a fit with about this many evenly spaced draws."""
         step = max(1, self.count // count)
         return replace(self, posterior=self.posterior.isel(draw=slice(None, None, step)))
@@ -99,7 +97,8 @@ class Fit:
         ]
         return [np.concatenate(parts) for parts in zip(*found, strict=True)]
 
-    def _draws(self, variable: pt.TensorVariable) -> np.ndarray:
+    def of_variable(self, variable: pt.TensorVariable) -> np.ndarray:
+        """Return a free variable's draws, with the chains end to end."""
         values = self.posterior[variable.name].to_numpy().astype(variable.dtype)
         return values.reshape(self.count, *values.shape[2:])
 
@@ -111,7 +110,7 @@ class Fit:
             if not _fits(posterior[variable.name].shape[2:], variable.type.shape):
                 return f"its {variable.name!r} has another shape"
         for name in map(str, posterior.data_vars):
-            if name.startswith(_OURS) and not name.endswith("__") and name not in model.named_vars:
+            if name.startswith(OURS) and not name.endswith("__") and name not in model.named_vars:
                 return f"the model has no {name!r}"
         for dim in set(posterior.dims) & set(model.coords):
             labels = model.coords[dim]
@@ -119,10 +118,31 @@ class Fit:
                 map(str, posterior[dim].values)
             ):
                 return f"its {dim!r} is {list(posterior[dim].values)}, not {list(labels)}"
-        seen = idata["observed_data"].get(self.name) if "observed_data" in idata.children else None
-        if seen is not None and not np.array_equal(seen, self.calibration.data.vector):
-            return "it was fitted to other observations"
+        seen = idata["observed_data"] if "observed_data" in idata.children else {}
+        for name, values in observations_of(model).items():
+            if name in seen and not np.array_equal(np.ravel(seen[name]), values.ravel()):
+                return "it was fitted to other observations"
         return None
+
+
+@dataclass(frozen=True)
+class Fit(Draws):
+    """The draws of a model that has a calibration."""
+
+    name: str  #: Of the observed variable
+    calibration: Calibration
+
+    @classmethod
+    def of(cls, model: pm.Model, idata: xr.DataTree, var_name: str | None = None) -> "Fit":
+        name, calibration = calibration_of(model, var_name)
+        return cls(model, Draws.read(model, idata).posterior, name, calibration)
+
+
+def observations_of(model: pm.Model) -> dict[str, np.ndarray]:
+    """Return the values of each observed variable, unless they depend on the parameters."""
+    values = {y.name: model.rvs_to_values[y] for y in model.observed_RVs}
+    values = {name: value for name, value in values.items() if not rvs_in_graph(value)}
+    return dict(zip(values, evaluate([value.copy() for value in values.values()]), strict=True))
 
 
 def _fits(shape: Sequence[int], static: Sequence[int | None]) -> bool:

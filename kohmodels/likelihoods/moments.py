@@ -4,7 +4,7 @@ import abc
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pytensor.tensor as pt
@@ -45,6 +45,9 @@ class FromMoments(Likelihood):
     >>> model = km.embedded_error(problem, km.embeddings.Gaussian("theta"), Laplace())
     """
 
+    #: Whether `logp` is a density of y, without which there is no evidence.
+    normalised: ClassVar[bool] = True
+
     @abc.abstractmethod
     def logp(self, y: Array, mean: Array, variance: Array) -> Array:
         """Return each observation's log density. The variance includes the noise."""
@@ -69,6 +72,7 @@ class ABC(FromMoments):
 
     tolerance: float
     gamma: float = 1.0
+    normalised = False
 
     is_density = False
 
@@ -123,6 +127,10 @@ class _MomentDensity(Tree):
     mean: Array
     variance: Array
     independent = True
+
+    @property
+    def normalised(self) -> bool:
+        return self.likelihood.normalised
 
     def pointwise(self, y: Array) -> Array:
         return self.likelihood.logp(y, self.mean, self.variance)
