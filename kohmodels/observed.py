@@ -40,6 +40,9 @@ class Density(Protocol):
     def joint(self, y: Array) -> Array:
         """Return log p(y)."""
 
+    def left_out(self, y: Array) -> tuple[Array, Array]:
+        """Return log p(yᵢ | y₋ᵢ) and P(Yᵢ ≤ yᵢ | y₋ᵢ). For NumPy values only."""
+
     def draw(self, normals: Callable) -> Array:
         """Return new observations, given a source of standard normals of any shape."""
 

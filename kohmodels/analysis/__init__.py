@@ -2,15 +2,26 @@
 
 from kohmodels.analysis.attribution import attribute_variance
 from kohmodels.analysis.chaos import chaos_coefficients, posterior_chaos
+from kohmodels.analysis.checks import Finding, Report, check
+from kohmodels.analysis.evidences import Evidence, EvidenceWarning, bayes_factors, evidence
 from kohmodels.analysis.prediction import add_posterior_predictive, predict, score, variance_budget
+from kohmodels.analysis.ranking import rank_embeddings
 from kohmodels.analysis.sensitivity import sobol
 
 __all__ = [
+    "Evidence",
+    "EvidenceWarning",
+    "Finding",
+    "Report",
     "add_posterior_predictive",
     "attribute_variance",
+    "bayes_factors",
     "chaos_coefficients",
+    "check",
+    "evidence",
     "posterior_chaos",
     "predict",
+    "rank_embeddings",
     "score",
     "sobol",
     "variance_budget",

@@ -84,6 +84,12 @@ class Draws:
             )
             yield place, skeleton, [np.broadcast_to(v, (size, *v.shape[1:])) for v in values]
 
+    def each(self, tree: Any, width: int = 1) -> Iterator[Any]:
+        """Yield a tree once for each draw, with numbers in place of its tensors."""
+        for place, skeleton, values in self.batches(tree, width=width):
+            for i in range(place.stop - place.start):
+                yield join(skeleton, [value[i] for value in values])
+
     def thinned(self, count: int) -> Self:
         """Return a fit with about this many evenly spaced draws."""
         step = max(1, self.count // count)

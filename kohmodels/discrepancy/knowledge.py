@@ -4,6 +4,8 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.sparse.csgraph import minimum_spanning_tree
+from scipy.spatial.distance import pdist, squareform
 
 from kohmodels.discrepancy.constraints import Constraint
 from kohmodels.kernels import Kernel
@@ -15,6 +17,7 @@ _EQUALITY_NUGGET, _BOUND_NUGGET = 1e-12, 1e-8
 #: Points closer than this share of the inputs' range are one point.
 SAME_POINT = 1e-9
 MOST_BOUNDS = 100
+_GAP_STEPS = np.arange(1, 8) / 8
 
 
 @dataclass(frozen=True)
@@ -85,6 +88,22 @@ class Knowledge:
         """Whether every limit is zero, so that scaling δ changes no constraint's probability."""
         limits = np.concatenate([self.values, self.lower, self.upper])
         return not limits[np.isfinite(limits)].any()
+
+    def gaps(self, spans: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return functionals between neighbours that share their bounds, and whose bounds those are.
+
+        Neighbours are the ends of an edge in the shortest tree that joins all such points.
+        """
+        bounded = self.table[len(self.values) :]
+        kinds = np.column_stack([bounded[:, [AXIS, ORDER]], self.lower, self.upper])
+        tables, owners = [bounded[:0]], []
+        for kind in np.unique(kinds, axis=0):
+            rows = np.flatnonzero((kinds == kind).all(axis=1))
+            distances = squareform(pdist(bounded[rows, :AXIS] / spans))
+            for a, b in rows[np.transpose(minimum_spanning_tree(distances).nonzero())]:
+                tables.append(bounded[a] + _GAP_STEPS[:, None] * (bounded[b] - bounded[a]))
+                owners += [a] * len(_GAP_STEPS)
+        return np.concatenate(tables), np.array(owners, dtype=int)
 
     def values_at(self, points: np.ndarray, spans: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return which of the points have their value in the table, and in which row."""

@@ -93,21 +93,25 @@ class Process(Tree):
 
     def posterior(self, residuals: Array, diagonal: Array, targets: Targets) -> "Posterior":
         """Condition δ at the targets on each row of residuals. For NumPy values only."""
-        merged = _Merged.of(self.sites, residuals, diagonal)
         table, too_many = targets.sites.standing_for(self.kernel, self.table[:0])
         if too_many or len(table) > MOST_SITES:
             raise ValueError(
                 f"one curve through {len(targets.sites.t)} distinct points needs a dense "
                 f"covariance, and the limit is {MOST_SITES}. Predict at fewer points"
             )
+        scale = self.kernel.variance(table[:, :AXIS])
+        return Posterior(*self.given(residuals, diagonal, table), scale, targets, self.known)
+
+    def given(self, residuals: Array, diagonal: Array, table: Array) -> tuple[Array, Array, Array]:
+        """Return the Gram matrix, and some functionals' means (a row a residual) and covariance."""
+        merged = _Merged.of(self.sites, residuals, diagonal)
         kept = np.concatenate([self.table, table])
         data = self._given_data(merged, kept, len(kept), brief=True)
         gram, means, covariance = data.gram, data.shift, data.covariance
         if self.known is not None:
             after, _, gram = self._given_known(data, len(table))
             means, covariance = means[:, len(self.known) :] + after.shift, after.covariance
-        scale = self.kernel.variance(table[:, :AXIS])
-        return Posterior(gram + merged.scatter, means, covariance, scale, targets, self.known)
+        return gram + merged.scatter, means, covariance
 
     def _given_data(
         self, merged: "_Merged", kept: Array, count: int, brief: bool = False

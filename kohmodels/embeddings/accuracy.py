@@ -53,6 +53,17 @@ def projection_for(
     return settle(rules, moments, lambda a, b: moment_error(a, b, noise), tolerance, "order")
 
 
+def finer_than(projection: Projection, propagation: Propagation) -> Projection | None:
+    """Return a rule to judge this one by, or None if it is exact or no finer one is affordable."""
+    families, order = propagation.families, projection.order
+    if not families or propagation.degree <= order:
+        return None
+    fine = [k for k in _ORDERS if k > order and matrix_size(len(families), k) <= _LARGEST]
+    # Neighbouring orders can agree by symmetry, so skip one if that is cheap.
+    cheap = [k for k in fine[:2] if matrix_size(len(families), k) <= _EXACT]
+    return Projection.smallest(families, (cheap or fine[:1])[-1]) if fine else None
+
+
 def settle[T](
     rules: Iterable[T],
     results: Callable,

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.gradient import DisconnectedType
+from scipy import special
 
 from kohmodels.gaussian.conditioning import condition, log_density
 from kohmodels.graphs.routines import Array, RoutineOp, Vector, namespace, routine
@@ -103,6 +104,15 @@ class Gaussian(Tree):
         # The sampler's density subtracts their sum again, so they must be finite and flat.
         return _Flat(_finite)(terms)
 
+    def left_out(self, y: Array) -> tuple[Array, Array]:
+        """Return log p(yᵢ | y₋ᵢ) and P(Yᵢ ≤ yᵢ | y₋ᵢ). For NumPy values only."""
+        solved = self._solve(y)
+        return normal_scores(solved.weights[0] / solved.precision, 1 / solved.precision)
+
+    def latent(self, y: Array) -> "Latent":
+        """Return the factor's normals, given y."""
+        return factor_posterior(self._solve_without_factor(y).gram)
+
     def draw(self, normals: Callable) -> Array:
         """Return a draw of the vector, given a source of standard normals of any shape."""
         total = self.mean + pt.sqrt(self.diagonal) * normals(self.mean.shape)
@@ -116,14 +126,19 @@ class Gaussian(Tree):
     def _given(self, field: str) -> list:
         return [value for term in self.terms if (value := getattr(term, field)) is not None]
 
-    def _solve(self, y: Array) -> Solved:
+    def _solve_without_factor(self, y: Array) -> Solved:
         residuals, diagonal = self.residuals(y), self.diagonal
         parts = [
             (solve_diagonal if block is None else block.solve)(residuals[:, rows], diagonal[rows])
             for rows, block in self.segments
         ]
         logdet, gram = (reduce(add, [part[i] for part in parts]) for i in (0, 1))
-        weights, precision = (pt.concatenate([part[i] for part in parts], -1) for i in (2, 3))
+        xp = namespace(residuals, diagonal, gram)
+        weights, precision = (xp.concatenate([part[i] for part in parts], -1) for i in (2, 3))
+        return Solved(logdet, gram, weights, precision)
+
+    def _solve(self, y: Array) -> Solved:
+        logdet, gram, weights, precision = self._solve_without_factor(y)
         if self.factor is None:
             return Solved(logdet, gram, weights, precision)
         latent = factor_posterior(gram)
@@ -151,6 +166,12 @@ class _Flat(RoutineOp):
 
     def pullback(self, *_: Sequence) -> list:
         return [DisconnectedType()()]
+
+
+def normal_scores(errors: np.ndarray, variance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the log density and the distribution function of centred normals."""
+    z = errors / np.sqrt(variance)
+    return log_density(np.log(variance), z**2, 1), special.ndtr(z)
 
 
 def solve_diagonal(residuals: Array, diagonal: Array) -> Solved:

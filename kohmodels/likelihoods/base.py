@@ -9,7 +9,15 @@ from typing import Any, ClassVar
 import numpy as np
 import pytensor.tensor as pt
 
-from kohmodels.embeddings.accuracy import Examples, projection_for
+from kohmodels.data import Observations
+from kohmodels.embeddings.accuracy import (
+    NOTICEABLE,
+    Examples,
+    finer_than,
+    moment_error,
+    moments_of,
+    projection_for,
+)
 from kohmodels.embeddings.propagation import Embedded, Propagation, choose, germs_from
 from kohmodels.gaussian.terms import Gaussian, Term
 from kohmodels.graphs.routines import Array
@@ -85,6 +93,27 @@ class Propagated(Tree):
         """Return a projection that is checked at the query's points, on posterior draws."""
         examples = examples_from(query, propagation)
         return projection_for(propagation, self.order, examples, tolerance=_PREDICTION_TOLERANCE)
+
+    def coarseness(
+        self, query: Query, data: Observations, noise: Array
+    ) -> tuple[float, str] | None:
+        """Return what a finer quadrature changes on a typical posterior draw, if that matters.
+
+        The query is at the data's own points, and `noise` holds the other terms' variances.
+        """
+        propagation = self.propagation(query)
+        finer = self.projection and finer_than(self.projection, propagation)
+        if self.projection is None or finer is None:
+            return None
+        moments = [*moments_of(propagation, self.projection), *moments_of(propagation, finer)]
+        found = query.examples([*(each[data.positions] for each in moments), noise])
+        errors = [moment_error(list(e[:2]), list(e[2:4]), e[4]) for e in zip(*found, strict=True)]
+        error = float(np.mean(np.nan_to_num(errors, nan=np.inf, posinf=np.inf)))
+        words = (
+            f"going from order {self.projection.order} to {finer.order} changes an observation's "
+            f"mean or variance by {error:.1%} of its sd or variance"
+        )
+        return (error, words) if error > NOTICEABLE else None
 
     def spread(self, query: Query) -> Spread:
         """Return the error at new points: a draw of it, or else its moments."""

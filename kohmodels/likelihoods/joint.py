@@ -8,11 +8,12 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.gradient import disconnected_grad
+from scipy import special
 
 from kohmodels.embeddings.accuracy import MOMENT_TOLERANCE, moments_of, projection_for
 from kohmodels.embeddings.centres import register_germ
 from kohmodels.embeddings.propagation import Expansion, Propagation, Remaining, choose, mixture
-from kohmodels.gaussian.terms import Gaussian, Term, factor_posterior, solve_diagonal
+from kohmodels.gaussian.terms import Gaussian, Term, factor_posterior, normal_scores, solve_diagonal
 from kohmodels.graphs.routines import Array
 from kohmodels.graphs.trees import Tree, changed
 from kohmodels.likelihoods.base import Likelihood, Propagated, Situation
@@ -172,6 +173,12 @@ class _Mixture(Tree):
         terms = self.by_choice(y)
         without = terms.sum(axis=1, keepdims=True) - terms + pt.log(self.weights)[:, None]
         return disconnected_grad(self.joint(y) - pt.logsumexp(without, axis=0))
+
+    def left_out(self, y: Array) -> tuple[Array, Array]:
+        terms, below = normal_scores(y - np.stack(self.curves), self.noise.diagonal)
+        without = terms.sum(axis=1, keepdims=True) - terms + np.log(self.weights)[:, None]
+        weights = special.log_softmax(without, axis=0)
+        return special.logsumexp(weights + terms, axis=0), (np.exp(weights) * below).sum(axis=0)
 
     def draw(self, normals: Callable) -> Array:
         curve = choose(self.curves, self.weights, normals(()))

@@ -8,6 +8,7 @@ import numpy as np
 import pytensor.tensor as pt
 from scipy import special
 
+from kohmodels.data import Observations
 from kohmodels.densities import Pushforward
 from kohmodels.embeddings.accuracy import settle
 from kohmodels.embeddings.propagation import Expansion, choose, germs_from, mixture
@@ -22,6 +23,7 @@ from kohmodels.polynomials import Basis
 
 # The mean change in an observation's log density at which refining stops.
 _INTEGRATION_TOLERANCE, _KERNEL_TOLERANCE = 2e-4, 1e-2
+_NOTICEABLE = 10 * _KERNEL_TOLERANCE
 _KERNEL_LEVELS = 3  # A kernel estimate converges too slowly to repay more samples.
 
 
@@ -91,6 +93,22 @@ class _Exact(Propagated):
         others = changed(whole, terms=whole.terms[:-1])
         return _Density(self.law, others.marginal_variance, self.expansion, self.projection.basis)
 
+    def coarseness(
+        self, query: Query, data: Observations, noise: Array
+    ) -> tuple[float, str] | None:
+        if (rule := self.law.rule) is None:
+            return None
+        # The finest level can only be judged by the one below it.
+        level = rule.level + 1 if rule.level < Pushforward.MAX_LEVEL else rule.level - 1
+        propagation, found = self.propagation(query), []
+        for each in (rule, Pushforward(rule.families, level)):
+            values = tuple(v[:, data.positions] for v in propagation.at(each.nodes))
+            law = Law(each, values, self.law.weights)
+            found += query.examples([law.log_density(pt.as_tensor(data.vector), noise)])
+        error = float(np.abs(found[0] - found[1]).mean())
+        words = f"another rule changes an observation's log density by {error:.2g} on average"
+        return None if error <= _NOTICEABLE else (error, words)
+
     def spread(self, query: Query) -> Spread:
         spread = super().spread(query)
         if not query.distribution:
@@ -113,6 +131,9 @@ class _Density(Tree):
 
     def pointwise(self, y: Array) -> Array:
         return self.law.log_density(y, self.noise)
+
+    def left_out(self, y: Array) -> tuple[Array, Array]:
+        return self.pointwise(y), self.law.cdf(y, self.noise)
 
     def draw(self, normals: Callable) -> Array:
         """Give each observation a germ of its own, through the expansion."""
@@ -144,6 +165,4 @@ def _rule(situation: Situation) -> Pushforward:
     tolerance = _INTEGRATION_TOLERANCE if integrated else _KERNEL_TOLERANCE
     levels = Pushforward.MAX_LEVEL if integrated else _KERNEL_LEVELS
     rules = (Pushforward(families, level) for level in range(levels + 1))
-    return settle(
-        rules, log_densities, error, tolerance, "integration", noticeable=10 * _KERNEL_TOLERANCE
-    )
+    return settle(rules, log_densities, error, tolerance, "integration", noticeable=_NOTICEABLE)

@@ -12,7 +12,7 @@ from pymc.logprob.transform_value import TransformedValue
 from pytensor.graph.traversal import ancestors
 
 from kohmodels.embeddings.propagation import Embedded
-from kohmodels.gaussian.terms import Gaussian, Term
+from kohmodels.gaussian.terms import Gaussian, Term, normal_scores
 from kohmodels.graphs.routines import Array
 from kohmodels.graphs.trees import Tree
 from kohmodels.likelihoods.base import Likelihood, Propagated, Situation, require_variance
@@ -134,6 +134,10 @@ class _MomentDensity(Tree):
 
     def pointwise(self, y: Array) -> Array:
         return self.likelihood.logp(y, self.mean, self.variance)
+
+    def left_out(self, y: Array) -> tuple[Array, Array]:
+        """Take each observation as normal, as predictions do."""
+        return normal_scores(y - self.mean, self.variance)
 
     def draw(self, normals: Callable) -> Array:
         return self.likelihood.draw(self.mean, self.variance, normals(self.mean.shape))

@@ -45,5 +45,7 @@ def bridge(integrand: Integrand, rng: np.random.Generator, draws: int = 4000) ->
     if effective < FEWEST_EFFECTIVE:
         doubts.append(f"the bridge rests on only {effective:.0f} effective posterior draws")
     elif (overlap := np.exp(shares[0]).sum()) < _LEAST_OVERLAP:
-        doubts.append(f"the posterior is so far from normal that only {overlap:.0f} draws bridge it")
+        doubts.append(
+            f"the posterior is so far from normal that only {overlap:.0f} draws bridge it"
+        )
     return Estimate(float(log), float(error), tuple(doubts))

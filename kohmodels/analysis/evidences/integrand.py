@@ -142,7 +142,9 @@ class Integrand:
             return {v: v.type.filter_variable(part.astype(v.dtype)) for v, part in pairs}
 
         forward = graph_replace(self._forward, parts(values, model.free_RVs, self._starts[0]))
-        point = ifelse(given, pt.specify_shape(forward, self.size), pt.specify_shape(free, self.size))
+        point = ifelse(
+            given, pt.specify_shape(forward, self.size), pt.specify_shape(free, self.size)
+        )
         terms = model.logp(model.free_RVs + model.observed_RVs + model.potentials, sum=False)
         sums, count = [term.sum() for term in terms], len(model.free_RVs)
         for variable in model.free_RVs:

@@ -63,7 +63,9 @@ def _refined(integrand: Integrand, frame: Proposal) -> tuple[Proposal, np.ndarra
         mode = optimize.minimize(with_slopes, np.zeros(size), jac=True, tol=1e-4).x
         i, j = np.tril_indices(size)
         hessian = np.zeros((size, size))
-        corners = (a * b * cost(mode + a * steps[i] + b * steps[j]) for a in (1, -1) for b in (1, -1))
+        corners = (
+            a * b * cost(mode + a * steps[i] + b * steps[j]) for a in (1, -1) for b in (1, -1)
+        )
         hessian[i, j] = sum(corners) / (4 * _STEP**2)
     centre = frame.centre + frame.root @ mode
     if not np.isfinite(hessian).all():  # The steps left the support, so try shorter ones.

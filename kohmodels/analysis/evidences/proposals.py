@@ -45,7 +45,9 @@ class Proposal:
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
         size, nu = len(self.centre), self.freedom
-        z = linalg.solve_triangular(self.root, (points - self.centre).reshape(-1, size).T, lower=True)
+        z = linalg.solve_triangular(
+            self.root, (points - self.centre).reshape(-1, size).T, lower=True
+        )
         squares = (z**2).sum(axis=0).reshape(points.shape[:-1])
         if np.isinf(nu):
             return -(squares + size * np.log(2 * np.pi)) / 2 - self.log_volume

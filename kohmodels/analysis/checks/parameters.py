@@ -1,0 +1,143 @@
+"""Checks of what the data said about each parameter."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from pytensor.graph.traversal import ancestors
+
+from kohmodels.analysis.checks.report import Finding
+from kohmodels.analysis.fit import OURS, Draws, Fit
+from kohmodels.graphs.trees import split
+from kohmodels.priors import Prior, stated_prior
+from kohmodels.quantiles import entry_names, quantiles
+
+_LEVELS = np.array([0.1, 0.5, 0.9])
+_UNMOVED_WIDTH, _UNMOVED_CENTRE = 0.85, 0.15  # As shares of the prior's width.
+# Of the distance from a bound. A half-normal has mean / sd = 1.32 and q₅ / q₅₀ = 0.09.
+_PILED_MEAN, _PILED_EDGE = 1.35, 0.15
+_CONFOUNDED = 1.7
+_DRAWS = 400
+
+
+@dataclass(frozen=True, eq=False)
+class Unknown:
+    """One entry of a variable whose prior depends on no other."""
+
+    name: str
+    variable: str
+    draws: np.ndarray
+    support: np.ndarray
+    prior: np.ndarray  #: Its 10%, 50% and 90% points, or NaN if it cannot be drawn from
+
+    @classmethod
+    def all_of(cls, draws: Draws) -> list["Unknown"]:
+        found, free = [], draws.model.free_RVs
+        for variable in free:
+            dependent = set(ancestors(variable.owner.inputs)) & set(free)
+            if dependent or not variable.dtype.startswith("float"):
+                continue
+            prior, values = Prior(stated_prior(variable)), draws.of_variable(variable)
+            names = entry_names(variable.name, values.shape[1:])
+            points = np.full((len(_LEVELS), len(names)), np.nan)
+            points = points if prior.is_improper else quantiles(prior, _LEVELS[:, None])
+            columns = values.reshape(draws.count, -1), np.reshape(prior.support, (2, -1)), points
+            found += [
+                cls(name, variable.name, *(column[:, j] for column in columns))
+                for j, name in enumerate(names)
+            ]
+        return [each for each in found if np.ptp(each.draws)]
+
+    @property
+    def is_nuisance(self) -> bool:
+        """Whether it describes an error. Those may well stay vague, or be zero."""
+        return any(prefix in self.variable for prefix in OURS) or "_whitened" in self.variable
+
+    @property
+    def prior_width(self) -> float:
+        return self.prior[2] - self.prior[0]
+
+
+def uninformed(unknown: Unknown) -> Iterator[Finding]:
+    """The posterior is as wide as the prior, and in the same place."""
+    low, middle, high = np.quantile(unknown.draws, _LEVELS)
+    width = (high - low) / unknown.prior_width
+    shift = abs(middle - unknown.prior[1]) / unknown.prior_width
+    if width > _UNMOVED_WIDTH and shift < _UNMOVED_CENTRE and not unknown.is_nuisance:
+        yield Finding(
+            "uninformed",
+            unknown.name,
+            float(width),
+            f"The data did not inform {unknown.name}: its posterior is {width:.0%} as wide as its "
+            "prior, and in the same place.",
+            "Do not report it as calibrated. Fix it, or measure where it matters: see km.sobol.",
+        )
+
+
+def piled(unknown: Unknown) -> Iterator[Finding]:
+    """The posterior peaks at a bound, and the data rather than the prior put it there."""
+    for side, bound in zip(("lower", "upper"), unknown.support, strict=True):
+        if np.isinf(bound) or (unknown.is_nuisance and bound <= 0):
+            continue
+        distances = np.abs(unknown.draws - bound)
+        edge, middle = np.quantile(distances, [0.05, 0.5])
+        peaks = distances.mean() < _PILED_MEAN * distances.std() and edge <= _PILED_EDGE * middle
+        if peaks and not middle > abs(unknown.prior[1] - bound) / 2:
+            yield Finding(
+                "piled",
+                unknown.name,
+                float(middle),
+                f"{unknown.name} is piled against its prior's {side} bound, {bound:.4g}: half the "
+                f"draws lie within {middle:.2g} of it.",
+                "Widen the prior. If the bound is physical, the parameter may be making up for an "
+                "error in the simulator, so add a discrepancy.",
+            )
+
+
+def confounded(fit: Fit, unknowns: Sequence[Unknown]) -> Iterator[Finding]:
+    """δ leaves a parameter vaguer than one typical observation would, if there were no δ.
+
+    With J = ∂f/∂θ and s the simulator's own misfit, a fit without δ has the precision JᵀJ / s².
+    δ inflates that sd by a factor that grows as √n even under good constraints, so the factor is
+    judged against √n. The correlation of θ and δ cannot tell: it is near −1 in either case.
+    """
+    gaussian, data = fit.calibration.gaussian, fit.calibration.data
+    if not any(process for _, process in gaussian.segments):
+        return
+    used = {variable.name for variable in ancestors(split(gaussian.mean)[1])}
+    unknowns = [each for each in unknowns if each.variable in used and not each.is_nuisance]
+    if not unknowns:
+        return
+    few = fit.thinned(max(_DRAWS, 10 * len(unknowns)))
+    wanted = gaussian.mean, gaussian.marginal_variance
+    means, variances = map(np.array, zip(*few.each(wanted, len(data.vector)), strict=True))
+    thinned = {each.name: each.draws for each in Unknown.all_of(few)}
+    sds = np.array([each.draws.std() for each in unknowns])
+    theta = np.column_stack([thinned[each.name] for each in unknowns]) / sds
+    # Regressing on the draws gives J over the posterior's range, with no further simulator call.
+    slopes = np.linalg.lstsq(theta - theta.mean(axis=0), means - means.mean(axis=0))[0].T
+    scale = np.sqrt(variances.mean(axis=0))
+    errors = (data.vector - means) / scale
+    closest, slopes = errors[(errors**2).sum(axis=1).argmin()], slopes / scale[:, None]
+    left = closest - slopes @ np.linalg.lstsq(slopes, closest)[0]
+    output = data.positions // data.x.size
+    misfit = np.maximum(np.bincount(output, left**2)[output] / np.bincount(output)[output], 1)
+    information = (slopes / misfit[:, None]).T @ slopes
+    widths = np.array([each.prior_width for each in unknowns]) / 2.56  # A normal's sd.
+    of_priors = np.diag(np.nan_to_num((sds / widths) ** 2) + 1e-12)
+    inflation, excess = (
+        1 / np.sqrt(np.diag(np.linalg.inv(information / count + of_priors)))
+        for count in (1, len(data.vector))
+    )
+    for unknown, sd, factor, ratio in zip(unknowns, sds, inflation, excess, strict=True):
+        if ratio > _CONFOUNDED:
+            yield Finding(
+                "confounded",
+                unknown.name,
+                float(factor),
+                f"{unknown.name} is confounded with the discrepancy, which inflates its sd "
+                f"{factor:.0f} times, to {sd:.2g}. Its value rests on the prior of δ, and more "
+                "data of this kind will not change that.",
+                "If its physical value matters, state what you know of δ with km.Value and "
+                "km.Slope. Predictions among the data are not affected.",
+            )
