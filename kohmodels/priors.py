@@ -15,7 +15,7 @@ from pymc.distributions.shape_utils import change_dist_size
 from pymc.distributions.transforms import _default_transform
 from pymc.distributions.truncated import TruncatedRV
 from pymc.logprob.abstract import _logprob
-from pymc.logprob.transforms import Transform
+from pymc.logprob.transforms import CircularTransform, Transform
 from pymc.pytensorf import rvs_in_graph
 from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
@@ -123,6 +123,8 @@ class Prior:
     @cached_property
     def support(self) -> tuple[np.ndarray, np.ndarray]:
         """The bounds of each entry."""
+        if isinstance(_default_transform(self.dist.owner.op, self.dist), CircularTransform):
+            return np.full(self.shape, -np.pi), np.full(self.shape, np.pi)
         if self.dist.owner.op.ndim_supp > 0:
             simplex = self.free_shape != self.shape
             return np.full(self.shape, 0 if simplex else -np.inf), np.full(

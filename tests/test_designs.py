@@ -139,6 +139,35 @@ def test_another_designs_file_is_refused_and_left_alone(tmp_path):
     assert (path.read_text(), other.read_text()) == (before, "precious")
 
 
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda text: text.replace("\n", "\r\n"),
+        lambda text: "\ufeff" + text,
+        lambda text: text.replace("\n", "\n\n"),
+        lambda text: text.rstrip(),
+    ],
+    ids=["crlf", "bom", "blank lines", "no final newline"],
+)
+def test_a_file_saved_by_an_editor_resumes(tmp_path, saved):
+    log, path = tmp_path / "log", tmp_path / "runs.jsonl"
+    run(path=path)
+    path.write_bytes(saved("".join(path.read_text().splitlines(True)[:-2])).encode())
+    for _ in range(2):
+        assert_complete(run(logged(log), path=path))
+    np.testing.assert_array_equal(np.loadtxt(log), DESIGN["a"][-2:])
+
+
+@pytest.mark.parametrize("line", ['{"run": 2, "outp', '{"run": 8, "error": ""}', "[]"])
+def test_a_damaged_line_is_named(tmp_path, line):
+    path = tmp_path / "runs.jsonl"
+    run(path=path)
+    lines = path.read_text().splitlines()
+    path.write_text("\n".join([*lines[:3], line, *lines[4:]]))
+    with pytest.raises(ValueError, match=r"line 4 of .* is not a run"):
+        run(path=path)
+
+
 def test_failed_runs_are_recorded_left_out_and_retried_on_request(tmp_path):
     def fragile(x, a, k):
         if a > 2.9:

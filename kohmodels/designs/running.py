@@ -3,8 +3,8 @@
 import json
 import os
 import warnings
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from concurrent.futures import as_completed
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, as_completed
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
@@ -69,7 +69,7 @@ def run_design(
     executor = executor.get_executor() if hasattr(executor, "get_executor") else executor
     if executor is not None and not hasattr(executor, "submit"):
         raise TypeError(f"executor must be a concurrent.futures.Executor, got {executor!r}")
-    journal = None if path is None else Journal(Path(path), _fingerprint(jobs))
+    journal = None if path is None else Journal(Path(path), _fingerprint(jobs), len(jobs))
     records = {record["run"]: record for record in (journal.resume() if journal else [])}
     # If nothing has worked yet, the simulator was at fault and has presumably been mended.
     retry_failed = retry_failed or all("error" in record for record in records.values())
@@ -164,7 +164,7 @@ def _fingerprint(jobs: Sequence[_Job]) -> str:
     """Hash what the runs are asked, to 12 digits: the last ones differ between machines."""
     digest = sha256()
     for job in jobs:
-        asked: dict[Hashable, Any] = {**(job.x.columns if job.x else {}), **job.parameters}
+        asked: dict[Any, Any] = {**(job.x.columns if job.x else {}), **job.parameters}
         for name in sorted(asked, key=str):
             values = np.ravel(asked[name]).tolist()
             digits = [f"{v:.12g}" if isinstance(v, float) else str(v) for v in values]
@@ -177,7 +177,7 @@ def _run_all(jobs: Sequence[_Job], executor: Any, keep: Callable) -> None:
         for job in jobs:
             keep(job())
         return
-    futures = set()
+    futures: set[Future] = set()
     try:
         futures.update(executor.submit(_Job.__call__, job) for job in jobs)
         # A lost worker is no verdict on its run, which stays to be done. The others carry on.
