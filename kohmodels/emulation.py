@@ -18,7 +18,7 @@ from kohmodels.surrogates.errors import Errors
 
 @dataclass(frozen=True)
 class SurrogateError(Tree):
-    """The error at θ, or at λ in an embedded model.
+    """The error at θ. In an embedded model it is at Λ if that is sampled, and otherwise at λ.
 
     Every model has one, since a prediction may go through a surrogate though the fit did not.
     """

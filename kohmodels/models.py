@@ -95,12 +95,15 @@ def model(
     with pm.Model(coords=coords, model=None) as result, probing():
         parameters = _register_parameters(problem, binding)
         noise, y = register_noise(problem.noise, data, size, pilot.misfit), stored(data.vector)
-        surrogate = SurrogateError.of(problem, parameters)
-        others = Gaussian((Term("noise", diagonal=noise_variance(noise, data)), *surrogate.terms))
-        errors: tuple[Propagated, ...] = ()
+        realised: dict[str, Array] = {}
         if embeddings:
             embedded = binding.bind(parameters)
             parameters = {name: embedded.centres[name] for name in problem.unknowns}
+            realised = embedded.realised(data.x)
+        surrogate = SurrogateError.of(problem, parameters | realised)
+        others = Gaussian((Term("noise", diagonal=noise_variance(noise, data)), *surrogate.terms))
+        errors: tuple[Propagated, ...] = ()
+        if embeddings:
             situation = _situation(problem, embedded, chosen)
             errors = (
                 chosen.bind(

@@ -114,10 +114,9 @@ class Problem:
         simulator = _as_simulator(function)
         names = simulator.accepted(list(self.priors))
         simulator.check_names(names)
-        example, unknowns, fixed = (
-            {k: v for k, v in d.items() if k in names}
-            for d in (self.pilot.values, self.unknowns, self.fixed)
-        )
+        unknowns = {k: prior for k, prior in self.unknowns.items() if k in names}
+        fixed = {k: value for k, value in self.fixed.items() if k in names}
+        example = {k: self.pilot.values[k] for k in unknowns}
         return Response.of(simulator.given(x, unknowns, fixed), x, example, fixed, any_size=True)
 
     def __repr__(self) -> str:

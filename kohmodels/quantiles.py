@@ -46,7 +46,7 @@ def from_entries(entries: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def unflatten(points: Any, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Any]:
+def unflatten[K](points: Any, shapes: Mapping[K, tuple[int, ...]]) -> dict[K, Any]:
     """Split the last axis of some points among parameters of these shapes."""
     values, start = {}, 0
     for name, shape in shapes.items():

@@ -52,7 +52,7 @@ def test_coefficients_serve_priors_other_than_the_runs_box():
 
 def test_one_parameter_at_one_point():
     found = km.sobol(km.Problem(lambda x, a: a * x, [1.0], [1.0], {"a": pm.Gamma.dist(2, 1)}))
-    np.testing.assert_allclose(found[["first", "total"]].to_array(), 1, atol=0.01)
+    np.testing.assert_allclose(found[["first", "total"]].to_dataarray(), 1, atol=0.01)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """A surrogate's error in the likelihood and in predictions, against dense Gaussian algebra."""
 
+import arviz as az
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -126,7 +127,7 @@ def test_embedded_models_carry_the_error(problem, name):
     embedding = km.embeddings.Gaussian("k", scale="logit", spread=pm.HalfNormal.dist(0.1))
     model = km.embedded_error(problem, embedding, getattr(km.likelihoods, name)(), order=2)
     values = {v.name: np.full(v.shape.eval(mode=UNCOMPILED), 1e-7) for v in model.free_RVs}
-    values["k"] = 0.9
+    values |= dict.fromkeys(values.keys() & {"k", "embedding_realised_k"}, 0.9)
     mean, covariance = moments(problem.simulator, 0.9)
     seen = covariance[np.ix_(DATA, DATA)] + NOISE**2 * np.eye(len(DATA))
     seen = np.diag(seen.diagonal()) if name == "Marginal" else seen
@@ -135,6 +136,13 @@ def test_embedded_models_carry_the_error(problem, name):
     ours = km.variance_budget(model, fit_at(**values), NEW)
     plain = km.variance_budget(km.no_discrepancy(problem), fit_at(k=0.9), NEW)
     np.testing.assert_allclose(ours["surrogate"], plain["surrogate"], rtol=1e-3)
+
+
+def test_the_joint_likelihood_has_the_error_where_the_simulator_is_run(problem):
+    embedding = km.embeddings.Gaussian("k", scale="logit", spread=0.5)
+    model = km.embedded_error(problem, embedding, km.likelihoods.Joint())
+    found = log_likelihood(model, embedding_realised_k=0.9, embedding_germ=[1.5])
+    assert found == pytest.approx(log_likelihood(km.no_discrepancy(problem), k=0.9))
 
 
 @pytest.mark.filterwarnings("ignore::kohmodels.SimulatorWarning")
@@ -220,6 +228,7 @@ def test_many_runs_give_the_simulators_own_posterior(kind):
     np.testing.assert_allclose(ours, exact, atol=0.05 * exact[1])
 
 
+@pytest.mark.slow
 def test_spot_welds(shared):
     folder = shared / "data/public/spot_weld"
     runs, field = pd.read_csv(folder / "simulator.csv"), pd.read_csv(folder / "field.csv")
@@ -228,5 +237,6 @@ def test_spot_welds(shared):
     priors = {"tuning": pm.Uniform.dist(0.8, 8)}
     with pytest.warns(km.SimulatorWarning, match="'tuning'"):
         problem = km.Problem(surrogate, field[inputs], field["diameter"], priors)
-    fit = sample(km.gp_discrepancy(problem), draws=300)
+    fit = sample(km.gp_discrepancy(problem), draws=2000)
+    assert az.rhat(fit).to_dataset().to_dataarray().max() < 1.01
     assert float(fit["posterior"]["noise_sd"].mean()) == pytest.approx(0.448, abs=0.03)

@@ -49,6 +49,14 @@ class Embedded(Tree):
         each = [choice.probabilities for choice in self.choices]
         return reduce(lambda a, b: (a[:, None] * b).ravel(), each) if each else None
 
+    def realised(self, x: Any) -> dict[str, Array]:
+        """Return this system's own Λ, where it is sampled in place of λ."""
+        moved: dict[str, Array] = {}
+        if self.germ is not None:
+            for each, own in zip(self.perturbations, self.germ_slices, strict=True):
+                moved |= each.apply(self.centres, self.germ[None, own], x, np.asarray)
+        return {name: values[0] for name, values in moved.items()}
+
     def coherent(self, x: Any) -> "Embedded":
         """Return this with all the germs that whole curves through these points need."""
         return changed(self, perturbations=tuple(p.coherent(x) for p in self.perturbations))

@@ -84,9 +84,8 @@ class Calls:
     x: Inputs
     fixed: Mapping[str, Any]
     takes: Mapping[str, tuple[int, ...]]
-    fields: tuple[
-        str, ...
-    ]  #: The scalars that are given a value for each point, which moves it alone
+    #: The scalars that are given a value for each point, which moves it alone
+    fields: tuple[str, ...]
     gives: Shapes
     steps: Steps
     failures: Failures

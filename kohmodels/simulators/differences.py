@@ -74,7 +74,8 @@ class Steps:
         """
         probe = replace(self, relative=_PROBE_SPACING).at(point, _PROBE_POINTS)
         uneven = np.linspace(1, 0.6, len(point))  # Equal steps could cancel, as in a / b.
-        values = function(point + np.arange(_PROBE_POINTS)[:, None] * probe * uneven)
+        probe = (point + probe * uneven) - point  # Whole ulps, or rounding would pass for noise.
+        values = function(point + np.arange(_PROBE_POINTS)[:, None] * probe)
         high = np.diff(values, _PROBE_ORDER, axis=0)
         noise = np.sqrt(np.mean(high**2, axis=0) / comb(2 * _PROBE_ORDER, _PROBE_ORDER))
         change = np.ptp(values, axis=0) / (_PROBE_SPACING * (_PROBE_POINTS - 1))

@@ -113,7 +113,7 @@ class Surrogate(Simulator):
             point, one = next(iter(places.values()))[1], pt.tensor(shape=theta.type.shape[1:])
             each = vectorize_graph(features(one), {one: theta}).transpose(1, 2, 0)
             components = (each[:, :, None] * coefficients[..., point]).sum(axis=1)
-            places = {name: (place[0], np.arange(x.size)) for name, place in places.items()}
+            places = {name: np.stack([p[0], np.arange(x.size)]) for name, p in places.items()}
         elif groups == 1:
             components = features(theta) @ coefficients.reshape(terms, -1)
         elif coefficients.size == groups * terms:

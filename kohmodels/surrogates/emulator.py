@@ -38,9 +38,9 @@ def gaussian_process(
 
     Each output, or each principal component, has the correlation ρ(x, x') ρ(θ, θ') + nugget, with
     Matérn's 5/2 function and a length for each column. Given ten settings a column, each is also
-    warped, so that the function may vary faster at one end of it. These are fitted to the runs alone, and
-    then held fixed. The variances, and the correlation between outputs, are those that the errors
-    of left-out settings show.
+    warped, so that the function may vary faster at one end of it. These are fitted to the runs
+    alone, and then held fixed. The variances, and the correlation between outputs, are those that
+    the errors of left-out settings show.
 
     Parameters
     ----------

@@ -61,7 +61,7 @@ class Errors:
 
         def column(i: int) -> np.ndarray:
             prior = [process(points, points[i : i + 1])[:, 0] for process in self.processes]
-            return sum((prior[g] + self.sign * b @ b[i]) / size for g, b, _, size in parts)
+            return np.sum([(prior[g] + self.sign * b @ b[i]) / size for g, b, _, size in parts], 0)
 
         most = len(first) + max(_MOST_NORMALS // self.mix.shape[1], _FEWEST_ANCHORS)
         tolerance = (_UNEXPLAINED * np.maximum(smooth, 0) + nugget) / counts

@@ -26,12 +26,12 @@ def warp(u: Array, lengths: np.ndarray, bends: np.ndarray) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Matern:
-    """ρ(x, x') ρ(θ, θ') with a length and a bend for each column, and a nugget at identical points."""
+    """ρ(x, x') ρ(θ, θ') with a length and a bend for each column, and a nugget."""
 
     lengths: np.ndarray
     bends: np.ndarray  #: Never exactly 0
     split: int  #: The number of inputs, which come before the parameters
-    nugget: float
+    nugget: float  #: The further variance that only identical points share
 
     def __call__(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         """Return the correlations without the nugget. Points may hold the inputs alone."""

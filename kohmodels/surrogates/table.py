@@ -42,10 +42,14 @@ class Columns:
             )
         return x.points(self.inputs if named else list(x.columns))
 
+    def outside(self, name: Hashable, values: Any) -> np.ndarray:
+        """Tell which values lie beyond the runs' range of this column by more than rounding."""
+        return np.abs(self.scaled(np.asarray(values), [name])) > 1 + 2 * _ROUNDING
+
     def warn_outside(self, name: Hashable, values: Any, what: str) -> None:
-        """Warn if any value lies beyond the runs' range of this column by more than rounding."""
-        (lower, upper), low, high = self.ranges.loc[name], np.min(values), np.max(values)
-        if max(lower - low, high - upper) > _ROUNDING * (upper - lower):
+        """Warn if any value is outside."""
+        if self.outside(name, values).any():
+            (lower, upper), low, high = self.ranges.loc[name], np.min(values), np.max(values)
             warnings.warn(
                 f"{what} {name!r} reaches from {low:.4g} to {high:.4g}, but the runs cover only "
                 f"{lower:.4g} to {upper:.4g}. Beyond them the surrogate extrapolates, and its "
