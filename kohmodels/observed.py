@@ -95,7 +95,7 @@ class Calibration(Tree):
     @property
     def has_density(self) -> bool:
         """Whether the likelihood is a density of y, as ABC's is not."""
-        return getattr(self.density, "normalised", True)
+        return getattr(self.density, "is_density", True)
 
 
 class ObservedRV(SymbolicRandomVariable):

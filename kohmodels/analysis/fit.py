@@ -92,8 +92,11 @@ class Draws:
 
     def thinned(self, count: int) -> Self:
         """Return a fit with about this many evenly spaced draws."""
-        step = max(1, self.count // count)
-        return replace(self, posterior=self.posterior.isel(draw=slice(None, None, step)))
+        return replace(self, posterior=self.posterior.isel(draw=slice(0, None, self.step(count))))
+
+    def step(self, count: int) -> int:
+        """Return the spacing that leaves about this many draws."""
+        return max(1, self.count // count)
 
     def examples(self, tensors: list) -> list[np.ndarray]:
         """Return some tensors' values on a few draws."""
@@ -124,7 +127,7 @@ class Draws:
                 map(str, posterior[dim].values)
             ):
                 return f"its {dim!r} is {list(posterior[dim].values)}, not {list(labels)}"
-        seen = idata["observed_data"] if "observed_data" in idata.children else {}
+        seen: Any = idata["observed_data"] if "observed_data" in idata.children else {}
         for name, values in observations_of(model).items():
             if name in seen and not np.array_equal(np.ravel(seen[name]), values.ravel()):
                 return "it was fitted to other observations"

@@ -47,8 +47,9 @@ class Mixing:
         """Return the effective sample size, in the ``"bulk"`` or the ``"tail"``."""
         if self.values.shape[2] < _FEWEST_DRAWS:
             return pd.Series(0.0, self.names)
+        options = {"prob": (0.05, 0.95)} if method == "tail" else {}
         with np.errstate(all="ignore"):
-            found = array_stats.ess(self.values, method=method, prob=(0.05, 0.95))
+            found = array_stats.ess(self.values, method=method, **options)
         return pd.Series(found, self.names).fillna(0.0)
 
     def count(self, *names: str) -> int:
@@ -58,7 +59,5 @@ class Mixing:
     @property
     def log_density(self) -> np.ndarray | None:
         """The (chain, draw) log density on the free scale, if it was recorded for these draws."""
-        sampler = self.stats.attrs.get("inference_library")
-        found = self.stats.get("lp" if sampler == "pymc" else "logp")
-        matches = found is not None and found.shape == self.values.shape[1:]
-        return found.to_numpy() if found is not None and matches else None
+        found = [self.stats[name].to_numpy() for name in ("lp", "logp") if name in self.stats]
+        return found[0] if found and found[0].shape == self.values.shape[1:] else None

@@ -69,7 +69,7 @@ def rank_embeddings(
         raise TypeError(f"problem must be a km.Problem, got {type(problem).__name__}")
     require_proper(problem.unknowns, "a ranking by evidence")
     estimator_named(method)
-    if likelihood is not None and not getattr(likelihood, "normalised", True):
+    if isinstance(likelihood, Likelihood) and not likelihood.is_density:
         raise ValueError("ABC is not a density of the observations, so it has no evidence to rank")
     chosen = _read_candidates(problem, candidates)
     options = {"chains": 2, "cores": 1, "progressbar": False, "quiet": True} | sample_options

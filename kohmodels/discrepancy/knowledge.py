@@ -90,7 +90,7 @@ class Knowledge:
         return not limits[np.isfinite(limits)].any()
 
     def gaps(self, spans: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return functionals between neighbours that share their bounds, and whose bounds those are.
+        """Return functionals between neighbours with equal bounds, and the rows of those bounds.
 
         Neighbours are the ends of an edge in the shortest tree that joins all such points.
         """

@@ -4,7 +4,7 @@ import abc
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
@@ -45,9 +45,6 @@ class FromMoments(Likelihood):
     >>> model = km.embedded_error(problem, km.embeddings.Gaussian("theta"), Laplace())
     """
 
-    #: Whether `logp` is a density of y, without which there is no evidence.
-    normalised: ClassVar[bool] = True
-
     @abc.abstractmethod
     def logp(self, y: Array, mean: Array, variance: Array) -> Array:
         """Return each observation's log density. The variance includes the noise."""
@@ -72,7 +69,6 @@ class ABC(FromMoments):
 
     tolerance: float
     gamma: float = 1.0
-    normalised = False
 
     is_density = False
 
@@ -129,8 +125,8 @@ class _MomentDensity(Tree):
     independent = True
 
     @property
-    def normalised(self) -> bool:
-        return self.likelihood.normalised
+    def is_density(self) -> bool:
+        return self.likelihood.is_density
 
     def pointwise(self, y: Array) -> Array:
         return self.likelihood.logp(y, self.mean, self.variance)

@@ -43,7 +43,7 @@ def check(model: pm.Model, idata: xr.DataTree) -> Report:
         if not convergence.is_broken(mixing):
             unknowns = parameters.Unknown.all_of(draws)
             for each in (parameters.uninformed, parameters.piled):
-                findings += [found for unknown in unknowns for found in each(unknown)]
+                findings += parameters.by_variable(each, unknowns)
             for fit in fits:
                 findings += parameters.confounded(fit, unknowns)
                 findings += residuals.misfit(fit)

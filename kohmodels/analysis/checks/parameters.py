@@ -1,23 +1,26 @@
 """Checks of what the data said about each parameter."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
 
 import numpy as np
+import pymc as pm
 from pytensor.graph.traversal import ancestors
 
 from kohmodels.analysis.checks.report import Finding
 from kohmodels.analysis.fit import OURS, Draws, Fit
 from kohmodels.graphs.trees import split
+from kohmodels.observed import calibrations_of
 from kohmodels.priors import Prior, stated_prior
-from kohmodels.quantiles import entry_names, quantiles
+from kohmodels.quantiles import entry_names, is_joint, quantiles
 
 _LEVELS = np.array([0.1, 0.5, 0.9])
 _UNMOVED_WIDTH, _UNMOVED_CENTRE = 0.85, 0.15  # As shares of the prior's width.
 # Of the distance from a bound. A half-normal has mean / sd = 1.32 and q₅ / q₅₀ = 0.09.
 _PILED_MEAN, _PILED_EDGE = 1.35, 0.15
 _CONFOUNDED = 1.7
-_DRAWS = 400
+_DRAWS, _MOST_NAMED = 400, 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,36 +29,56 @@ class Unknown:
 
     name: str
     variable: str
-    draws: np.ndarray
+    draws: np.ndarray  #: (chain, draw)
     support: np.ndarray
     prior: np.ndarray  #: Its 10%, 50% and 90% points, or NaN if it cannot be drawn from
+    is_nuisance: bool  #: Whether it describes an error. Those may well stay vague, or be zero.
 
     @classmethod
     def all_of(cls, draws: Draws) -> list["Unknown"]:
-        found, free = [], draws.model.free_RVs
-        for variable in free:
-            dependent = set(ancestors(variable.owner.inputs)) & set(free)
-            if dependent or not variable.dtype.startswith("float"):
-                continue
-            prior, values = Prior(stated_prior(variable)), draws.of_variable(variable)
-            names = entry_names(variable.name, values.shape[1:])
-            points = np.full((len(_LEVELS), len(names)), np.nan)
-            points = points if prior.is_improper else quantiles(prior, _LEVELS[:, None])
-            columns = values.reshape(draws.count, -1), np.reshape(prior.support, (2, -1)), points
-            found += [
-                cls(name, variable.name, *(column[:, j] for column in columns))
-                for j, name in enumerate(names)
-            ]
+        problems = [each.problem for each in calibrations_of(draws.model).values() if each.problem]
+        # An embedding may sample a parameter in other coordinates, so the problem has its prior.
+        stated = {name: prior for each in problems for name, prior in each.unknowns.items()}
+        found = []
+        for name, prior in (_independent_priors(draws.model) | stated).items():
+            is_nuisance = name not in stated and any(prefix in name for prefix in OURS)
+            if name in draws.posterior and not (is_nuisance and is_joint(prior)):
+                found += cls._entries(name, prior, draws.posterior[name].to_numpy(), is_nuisance)
         return [each for each in found if np.ptp(each.draws)]
 
-    @property
-    def is_nuisance(self) -> bool:
-        """Whether it describes an error. Those may well stay vague, or be zero."""
-        return any(prefix in self.variable for prefix in OURS) or "_whitened" in self.variable
+    @classmethod
+    def _entries(
+        cls, variable: str, prior: Prior, values: np.ndarray, is_nuisance: bool
+    ) -> Iterator["Unknown"]:
+        names = entry_names(variable, values.shape[2:])
+        points = np.full((len(_LEVELS), len(names)), np.nan)
+        points = points if prior.is_improper else quantiles(prior, _LEVELS[:, None])
+        values, support = values.reshape(*values.shape[:2], -1), np.reshape(prior.support, (2, -1))
+        for j, name in enumerate(names):
+            yield cls(name, variable, values[..., j], support[:, j], points[:, j], is_nuisance)
 
     @property
     def prior_width(self) -> float:
         return self.prior[2] - self.prior[0]
+
+
+def _independent_priors(model: pm.Model) -> dict[str, Prior]:
+    free = set(model.free_RVs)
+    return {
+        variable.name: Prior(stated_prior(variable))
+        for variable in model.free_RVs
+        if variable.dtype.startswith("float") and not free & set(ancestors(variable.owner.inputs))
+    }
+
+
+def by_variable(check: Callable, unknowns: Sequence[Unknown]) -> Iterator[Finding]:
+    """Run a check on each entry, and report a variable once however many entries it has."""
+    for _, entries in groupby(unknowns, lambda each: each.variable):
+        if found := [finding for entry in entries for finding in check(entry)]:
+            others = [finding.subject for finding in found[1:]]
+            more = f" and {len(others) - _MOST_NAMED} more" if len(others) > _MOST_NAMED else ""
+            also = f" Likewise {', '.join(others[:_MOST_NAMED])}{more}." if others else ""
+            yield replace(found[0], message=found[0].message + also)
 
 
 def uninformed(unknown: Unknown) -> Iterator[Finding]:
@@ -104,16 +127,18 @@ def confounded(fit: Fit, unknowns: Sequence[Unknown]) -> Iterator[Finding]:
     gaussian, data = fit.calibration.gaussian, fit.calibration.data
     if not any(process for _, process in gaussian.segments):
         return
+    # A centre λ that follows from other variables is upstream of nothing, so ask the problem too.
     used = {variable.name for variable in ancestors(split(gaussian.mean)[1])}
+    used |= set(fit.calibration.parameters)
     unknowns = [each for each in unknowns if each.variable in used and not each.is_nuisance]
     if not unknowns:
         return
-    few = fit.thinned(max(_DRAWS, 10 * len(unknowns)))
+    count = max(_DRAWS, 10 * len(unknowns))
+    few, step = fit.thinned(count), fit.step(count)
     wanted = gaussian.mean, gaussian.marginal_variance
     means, variances = map(np.array, zip(*few.each(wanted, len(data.vector)), strict=True))
-    thinned = {each.name: each.draws for each in Unknown.all_of(few)}
     sds = np.array([each.draws.std() for each in unknowns])
-    theta = np.column_stack([thinned[each.name] for each in unknowns]) / sds
+    theta = np.column_stack([each.draws[:, ::step].ravel() for each in unknowns]) / sds
     # Regressing on the draws gives J over the posterior's range, with no further simulator call.
     slopes = np.linalg.lstsq(theta - theta.mean(axis=0), means - means.mean(axis=0))[0].T
     scale = np.sqrt(variances.mean(axis=0))
@@ -126,8 +151,8 @@ def confounded(fit: Fit, unknowns: Sequence[Unknown]) -> Iterator[Finding]:
     widths = np.array([each.prior_width for each in unknowns]) / 2.56  # A normal's sd.
     of_priors = np.diag(np.nan_to_num((sds / widths) ** 2) + 1e-12)
     inflation, excess = (
-        1 / np.sqrt(np.diag(np.linalg.inv(information / count + of_priors)))
-        for count in (1, len(data.vector))
+        1 / np.sqrt(np.diag(np.linalg.inv(information / n + of_priors)))
+        for n in (1, len(data.vector))
     )
     for unknown, sd, factor, ratio in zip(unknowns, sds, inflation, excess, strict=True):
         if ratio > _CONFOUNDED:

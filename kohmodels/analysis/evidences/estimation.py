@@ -12,8 +12,9 @@ import xarray as xr
 
 from kohmodels.analysis.evidences.averages import harmonic, importance, monte_carlo
 from kohmodels.analysis.evidences.bridge import bridge
-from kohmodels.analysis.evidences.integrand import Integrand, require_evidence
+from kohmodels.analysis.evidences.integrand import Integrand
 from kohmodels.analysis.evidences.laplace import laplace
+from kohmodels.analysis.evidences.requirements import doubts_of_priors, require_evidence
 from kohmodels.analysis.evidences.tempering import smc
 from kohmodels.analysis.evidences.weights import FEWEST_EFFECTIVE, Estimate
 from kohmodels.analysis.fit import Draws, observations_of
@@ -84,11 +85,11 @@ def evidence(
     if not model.free_RVs:
         estimate = Estimate(float(evaluate([model.logp()])[0]), 0.0)
     else:
-        options = {} if draws is None else {"draws": int(draws)}
+        options: dict = {} if draws is None else {"draws": int(draws)}
         estimate = estimator(integrand, np.random.default_rng(random_seed), **options)
-    doubts = estimate.doubts
-    if integrand.draws is not None and model.free_RVs and estimator not in _FROM_THE_PRIOR:
-        doubts += _doubts_of_fit(integrand, Mixing.of(integrand.draws, idata))
+    doubts = estimate.doubts + doubts_of_priors(model)
+    if idata is not None and model.free_RVs and estimator not in _FROM_THE_PRIOR:
+        doubts += _doubts_of_fit(integrand, Mixing.of(Draws.read(model, idata), idata))
     result = Evidence(estimate.log, estimate.error, method, doubts, sorted_observations(model))
     if doubts:
         warnings.warn(repr(result), EvidenceWarning, stacklevel=2)

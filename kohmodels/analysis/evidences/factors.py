@@ -9,7 +9,7 @@ import xarray as xr
 from scipy import special
 
 from kohmodels.analysis.evidences.estimation import Evidence, evidence, sorted_observations
-from kohmodels.analysis.evidences.integrand import require_evidence
+from kohmodels.analysis.evidences.requirements import require_evidence
 
 
 def bayes_factors(

@@ -9,18 +9,13 @@ from typing import NamedTuple
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions.continuous import FlatRV, HalfFlatRV
-from pymc.distributions.multivariate import ICARRV
-from pymc.distributions.simulator import SimulatorRV
 from pymc.initial_point import make_initial_point_expression
 from pymc.logprob.transforms import CircularTransform
 from pytensor.graph import graph_replace
-from pytensor.graph.traversal import ancestors
 from pytensor.ifelse import ifelse
 
 from kohmodels.analysis.fit import Draws
 from kohmodels.graphs.evaluation import evaluate
-from kohmodels.observed import calibrations_of
 from kohmodels.quantiles import flatten, unflatten
 from kohmodels.simulators.failures import probing
 
@@ -170,28 +165,3 @@ class Integrand:
                     continue
         densities = np.where(np.isfinite(results[:, -2:]), results[:, -2:], -np.inf)
         return Points(results[:, :-2], *densities.T)
-
-
-def require_evidence(model: pm.Model) -> None:
-    """Refuse a model whose evidence is undefined, or is not an integral over real numbers."""
-    by_moments = [name for name, each in calibrations_of(model).items() if not each.has_density]
-    simulated = [y.name for y in model.observed_RVs if isinstance(y.owner.op, SimulatorRV)]
-    if found := by_moments + simulated:
-        raise ValueError(
-            f"{found[0]!r} has an ABC likelihood, which is not a density of the observations, so "
-            "there is no evidence. Use another likelihood, or compare on held-out data by km.score"
-        )
-    if discrete := [v.name for v in model.free_RVs if not v.dtype.startswith("float")]:
-        raise ValueError(
-            f"the evidence needs continuous parameters, but {discrete[0]!r} is discrete. Sum it "
-            "out, as pm.Mixture does"
-        )
-    for variable in model.free_RVs:
-        others = [v for v in model.free_RVs if v is not variable]
-        for part in set(ancestors([variable], blockers=others)) - set(others):
-            if part.owner and isinstance(part.owner.op, FlatRV | HalfFlatRV | ICARRV):
-                raise ValueError(
-                    f"the prior of {variable.name!r} is improper ({part.owner.op._print_name[0]}), "
-                    "so the evidence is defined only up to an arbitrary factor. Give it a proper "
-                    "prior, whose width you can defend: the evidence depends on it"
-                )
