@@ -12,7 +12,7 @@ import pytensor.tensor as pt
 from pymc.initial_point import make_initial_point_expression
 from pymc.logprob.transforms import CircularTransform
 from pytensor.graph import graph_replace
-from pytensor.ifelse import ifelse
+from pytensor.conditional.op import ifelse
 
 from kohmodels.analysis.fit import Draws
 from kohmodels.graphs.evaluation import evaluate
