@@ -154,7 +154,8 @@ class TestResiduals:
             THETA,
             {"p": 0.1, "q": 0.22},
         )
-        (finding,) = km.check(km.no_discrepancy(problem), near(theta=1)).findings
+        report = km.check(km.no_discrepancy(problem), near(theta=1))
+        (finding,) = [each for each in report.findings if each.kind == "residuals"]
         assert finding.subject == "q"
         assert "of u and v" in finding.message
 

@@ -19,6 +19,7 @@ from kohmodels.analysis.evidences.factors import comparison
 from kohmodels.analysis.fit import Draws
 from kohmodels.analysis.mixing import Mixing
 from kohmodels.analysis.sensitivity import sobol
+from kohmodels.designs.running import read_executor
 from kohmodels.embeddings import Embedding, Gaussian
 from kohmodels.likelihoods import Likelihood
 from kohmodels.problem import Problem
@@ -71,7 +72,7 @@ def rank_embeddings(
     estimator_named(method)
     if isinstance(likelihood, Likelihood) and not likelihood.is_density:
         raise ValueError("ABC is not a density of the observations, so it has no evidence to rank")
-    chosen = _read_candidates(problem, candidates)
+    chosen, executor = _read_candidates(problem, candidates), read_executor(executor)
     options = {"chains": 2, "cores": 1, "progressbar": False, "quiet": True} | sample_options
     seeds = np.random.default_rng(random_seed).integers(2**31, size=len(chosen)).tolist()
     jobs = {
@@ -140,7 +141,6 @@ def _outcomes(jobs: Mapping[Any, _Job], executor: Any) -> Iterator[tuple]:
                 yield label, error
         return
     # Process pools use plain pickle, which refuses lambdas and closures.
-    executor = executor.get_executor() if hasattr(executor, "get_executor") else executor
     futures = {executor.submit(_run, cloudpickle.dumps(job)): k for k, job in jobs.items()}
     try:
         for future in as_completed(futures):

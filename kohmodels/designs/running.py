@@ -66,9 +66,7 @@ def run_design(
     box = simulator if isinstance(simulator, BlackBox) else BlackBox(simulator)
     jobs = _jobs(box, design, None if x is None else Inputs.read(x), inputs)
     box.check_names(list(jobs[0].parameters))
-    executor = executor.get_executor() if hasattr(executor, "get_executor") else executor
-    if executor is not None and not hasattr(executor, "submit"):
-        raise TypeError(f"executor must be a concurrent.futures.Executor, got {executor!r}")
+    executor = read_executor(executor)
     journal = None if path is None else Journal(Path(path), _fingerprint(jobs), len(jobs))
     records = {record["run"]: record for record in (journal.resume() if journal else [])}
     # If nothing has worked yet, the simulator was at fault and has presumably been mended.
@@ -170,6 +168,14 @@ def _fingerprint(jobs: Sequence[_Job]) -> str:
             digits = [f"{v:.12g}" if isinstance(v, float) else str(v) for v in values]
             digest.update(json.dumps([str(name), digits]).encode())
     return digest.hexdigest()
+
+
+def read_executor(executor: Any) -> Any:
+    """Return a ``concurrent.futures`` executor or None, given one of those or a Dask client."""
+    executor = executor.get_executor() if hasattr(executor, "get_executor") else executor
+    if executor is not None and not hasattr(executor, "submit"):
+        raise TypeError(f"executor must be a concurrent.futures.Executor, got {executor!r}")
+    return executor
 
 
 def _run_all(jobs: Sequence[_Job], executor: Any, keep: Callable) -> None:

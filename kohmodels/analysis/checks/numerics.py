@@ -77,7 +77,7 @@ def shortest_length(fit: Fit) -> Iterator[Finding]:
     for _, process in fit.calibration.gaussian.segments:
         if process is None or process.kernel.resolution is None:
             continue
-        wanted = process.kernel.resolution[0], process.sites.t.shape[0], process.sites.frame[1]
+        wanted = process.kernel.resolution[1][0], process.sites.t.shape[0], process.sites.frame[1]
         lengths, counts, halves = np.transpose(list(fit.thinned(_DRAWS).each(wanted)))
         shortest = sites.shortest_length(2 * halves[0])
         share = float(np.mean(lengths < _NEAR_SHORTEST * shortest))

@@ -39,7 +39,7 @@ class Unknown:
         problems = [each.problem for each in calibrations_of(draws.model).values() if each.problem]
         # An embedding may sample a parameter in other coordinates, so the problem has its prior.
         stated = {name: prior for each in problems for name, prior in each.unknowns.items()}
-        found = []
+        found: list[Unknown] = []
         for name, prior in (_independent_priors(draws.model) | stated).items():
             is_nuisance = name not in stated and any(prefix in name for prefix in OURS)
             if name in draws.posterior and not (is_nuisance and is_joint(prior)):
