@@ -25,6 +25,16 @@ from kohmodels.designs import design, run_design
 from kohmodels.discrepancy import Curvature, Discrepancy, Slope, Value
 from kohmodels.gaussian.truncated import TruncatedMvNormal
 from kohmodels.models import embedded_error, gp_discrepancy, model, no_discrepancy
+from kohmodels.plots import (
+    plot_confounding,
+    plot_discrepancy,
+    plot_evidence,
+    plot_parameter,
+    plot_prediction,
+    plot_sobol,
+    plot_surrogate,
+    plot_variance_budget,
+)
 from kohmodels.priors import Jeffreys, on_variance
 from kohmodels.problem import Problem
 from kohmodels.simulators import BlackBox, SimulatorWarning
@@ -60,6 +70,14 @@ __all__ = [
     "model",
     "no_discrepancy",
     "on_variance",
+    "plot_confounding",
+    "plot_discrepancy",
+    "plot_evidence",
+    "plot_parameter",
+    "plot_prediction",
+    "plot_sobol",
+    "plot_surrogate",
+    "plot_variance_budget",
     "posterior_chaos",
     "predict",
     "rank_embeddings",

@@ -198,6 +198,7 @@ class Observations:
     x: Inputs
     values: np.ndarray  #: (n, k), with NaN where nothing was observed
     outputs: tuple[Hashable, ...] | None  #: None for a single output without a name
+    name: Hashable = "y"  #: What a single output is called in a plot
 
     @classmethod
     def read(cls, x: Inputs | None, labels: pd.Index | None, y: Any) -> "Observations":
@@ -223,7 +224,8 @@ class Observations:
             raise ValueError(f"x has {x.size} rows but y has {len(values)}")
         if np.isnan(values).all():
             raise ValueError("y holds no observation: it is empty, or every value is NaN")
-        return cls(x, _frozen(values), outputs)
+        name = outputs[0] if outputs else getattr(y, "name", None)
+        return cls(x, _frozen(values), outputs, "y" if name is None else name)
 
     @cached_property
     def rows(self) -> dict[int, np.ndarray]:

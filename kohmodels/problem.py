@@ -1,7 +1,7 @@
 """The calibration problem: a simulator, measurements and priors, checked once."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import MappingProxyType
 from typing import Any
 
@@ -165,7 +165,7 @@ def _match_outputs(data: Observations, response: Response) -> tuple[Observations
     """Pair y's columns with the simulator's outputs. Those that y lacks are never observed."""
     simulated, measured = list(response.outputs), list(data.outputs or [None])
     if len(simulated) == len(measured) == 1 and None in simulated + measured:
-        return Observations(data.x, data.values, None), response
+        return replace(data, outputs=None), response
     by_position = simulated == list(range(len(simulated))) and measured != simulated
     if by_position or not set(measured) <= set(simulated):
         has = f"the outputs {measured}" if data.outputs else "one output"

@@ -78,7 +78,7 @@ class Discrepancy:
         data = Observations.read(Inputs.read(x), row_labels(x), y)
         if data.values.shape[1] > 1:
             raise ValueError("y must be one output here: call this once for each")
-        data, mean = Observations(data.x, data.values, None), pt.as_tensor(mean)
+        data, mean = Observations(data.x, data.values, None, data.name), pt.as_tensor(mean)
         if mean.ndim > 1 or mean.type.shape not in ((), (None,), (data.x.size,)):
             raise ValueError(f"mean has shape {mean.type.shape}, but y has {data.x.size} rows")
         mean = pt.broadcast_to(mean, (data.x.size,)).astype("float64")

@@ -31,10 +31,14 @@ class Surrogate(Simulator):
     validation
         For each output, the error in predicting parameter settings that were left out: its `rmse`,
         that as a share of the output's sd (`relative`), and the `largest`.
+    left_out
+        For up to 2,000 rows of the runs, each output as `simulated`, and as `predicted` without
+        that row's setting.
     """
 
     columns: Columns
     validation: pd.DataFrame
+    left_out: pd.DataFrame
     errors: Errors
     layout: Layout = field(default_factory=Layout, kw_only=True)
 

@@ -90,6 +90,7 @@ def gaussian_process(
     return Emulator(
         table.columns,
         table.validation(missed),
+        fit.left_out(missed),
         Errors(
             tuple(kernels), np.array(roots), -1.0, mix * table.scale, independent * table.scale**2
         ),

@@ -72,6 +72,7 @@ def polynomial(
     return Polynomial(
         table.columns,
         table.validation(errors),
+        table.left_out(errors),
         _errors(fit, basis, residuals, rng),
         basis=basis,
         coefficients=coefficients,

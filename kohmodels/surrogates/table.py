@@ -13,6 +13,7 @@ from kohmodels.data import Inputs, columns_of, is_table, listed, numbers, row_la
 from kohmodels.simulators import SimulatorWarning
 
 _FEWEST_SETTINGS, _FOLDS = 4, 5
+_MOST_LEFT_OUT = 2000  # Enough rows for a plot, and few enough to pickle with the surrogate.
 _ROUNDING = 5e-3  # As a share of a column's range.
 
 
@@ -141,6 +142,13 @@ class Table:
             {"rmse": relative * self.scale, "relative": relative, "largest": largest},
             index=pd.Index(self.columns.outputs, name="output"),
         )
+
+    def left_out(self, errors: np.ndarray) -> pd.DataFrame:
+        """Return some runs' outputs, beside the predictions that had these standardised errors."""
+        rows = np.random.default_rng(0).permutation(len(errors))[:_MOST_LEFT_OUT]
+        both = np.stack([self.values[rows], self.values[rows] - errors[rows]], axis=1)
+        columns = pd.MultiIndex.from_product([["simulated", "predicted"], self.columns.outputs])
+        return pd.DataFrame((both * self.scale + self.centre).reshape(len(rows), -1), None, columns)
 
 
 def _column(given: dict, name: Hashable, names: list) -> np.ndarray:
