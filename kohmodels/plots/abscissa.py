@@ -15,6 +15,7 @@ from kohmodels.data import Inputs
 from kohmodels.plots.canvas import by_output, plain
 
 _SLOT = 0.8  # Of the distance between slots
+_UNJOINED: dict[str, Any] = {"linestyle": "none"}
 _NUMBERS_AN_INCH, _NAMES_AN_INCH, _LETTERS_AN_INCH = 1.5, 4, 9
 
 
@@ -67,13 +68,14 @@ class Abscissa:
     def line(self, ax: Axes, values: Any, **style: Any) -> None:
         """Draw a value at each point: across its slot, unless the style has a marker."""
         if style.get("marker"):
-            ax.plot(self.places, values, **style | {"linestyle": "none"})
+            ax.plot(self.places, values, **style | _UNJOINED)
         else:
             ax.plot(*self._path(values), **style)
 
     def band(self, ax: Axes, low: Any, high: Any, **style: Any) -> None:
         """Fill a range at each point."""
-        ax.fill_between(*self._path(low, high), linewidth=0, **style)
+        places, low, high = self._path(low, high)
+        ax.fill_between(places, low, high, linewidth=0, **style)
 
     def curves(self, ax: Axes, draws: np.ndarray, **style: Any) -> LineCollection:
         """Draw (draws, points) values. An `array` in the style colours each draw."""
