@@ -8,8 +8,8 @@ import pymc as pm
 import pytest
 from brute_force import conditional, covariance, functionals
 from conftest import fit_at, log_likelihood, pointwise
+from decay import NOISE, POINT, X, Y, decay, decay_problem
 from scipy import special, stats
-from test_embeddings import NOISE, POINT, X, Y, decay, decay_problem
 
 import kohmodels as km
 from kohmodels.embeddings import Categorical, Field, Gaussian, Uniform
@@ -30,7 +30,7 @@ def fit_of(**draws):
 
 
 def scattered(draws, sd=0.03, **point):
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(1)  # With the predictions' seed, λ and the germ would be one draw.
     return fit_of(**{k: rng.normal(v, sd, (draws, *np.shape(v))) for k, v in point.items()})
 
 

@@ -32,7 +32,7 @@ def quadratic_model(size, noise):
 
 def assert_converged(fit, names):
     assert fit["sample_stats"]["diverging"].mean() <= 0.001
-    assert az.rhat(fit, var_names=names).to_dataset().to_array().max() < 1.01
+    assert az.rhat(fit, var_names=names).to_dataset().to_dataarray().max() < 1.01
 
 
 def test_model_error_levels_off_while_the_posteriors_share_falls(tmp_path):

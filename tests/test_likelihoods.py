@@ -9,11 +9,11 @@ import pytensor.tensor as pt
 import pytest
 from brute_force import covariance, functionals, leave_one_out, normal_logpdf
 from conftest import fit_at, log_likelihood, log_prior, pointwise, start
+from decay import NOISE, NORMAL, NORMAL_WEIGHTS, POINT, X, Y, decay, decay_problem, draw
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.gradient import DisconnectedGrad
 from pytensor.graph.traversal import ancestors
 from scipy import special, stats
-from test_embeddings import NOISE, NORMAL, NORMAL_WEIGHTS, POINT, X, Y, decay, decay_problem, draw
 
 import kohmodels as km
 from kohmodels.embeddings import Categorical, Chaos, Field, Gaussian, Uniform
@@ -100,7 +100,7 @@ def test_joint_sums_over_the_choices(problem):
 
 @pytest.mark.parametrize("prior_sd", [2, 0.001])
 def test_joint_integrates_to_joint_gaussian_for_a_linear_simulator(prior_sd):
-    """A narrow prior keeps λ as the coordinate, and a wide one takes Λ. Given λ, both are normal."""
+    """A narrow prior keeps λ as the coordinate, and a wide one takes Λ. Both are normal given λ."""
     problem = decay_problem(a=pm.Normal.dist(1.4, prior_sd), b=0.8)
     model = km.embedded_error(problem, Gaussian("a", spread=0.2), Joint())
     assert ("embedding_realised_a" in model.named_vars) == (prior_sd > 1)

@@ -19,7 +19,7 @@ def rosenblatt(samples: np.ndarray) -> np.ndarray:
     germs, rng = np.empty_like(samples, dtype=float), np.random.default_rng(0)
     for j, column in enumerate(samples.T):
         rest = _normal_scores(column)
-        if j and column.std():
+        if j and np.ptp(column):
             trend = basis_for(len(samples), j, 2)(germs[:, :j])
             forms = np.column_stack([rest, stats.zscore(column)])
             rest = min((forms - trend @ np.linalg.lstsq(trend, forms)[0]).T, key=np.std)
