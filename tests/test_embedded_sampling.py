@@ -35,19 +35,21 @@ def assert_converged(fit, names):
     assert az.rhat(fit, var_names=names).to_dataset().to_dataarray().max() < 1.01
 
 
+@pytest.mark.slow
 def test_model_error_levels_off_while_the_posteriors_share_falls(tmp_path):
+    """The slides' figure has noise of sd 0.5, under which the model error shows from n = 2,000."""
     budgets = []
-    for size in (200, 2000):
-        model = quadratic_model(size, 0.1)
-        fit = sample(model, draws=1500)
+    for size in (2000, 10_000):
+        model = quadratic_model(size, 0.5)
+        fit = sample(model)
         assert_converged(fit, ["l0", "l1", "l2", "embedding_sd"])
         budgets.append(km.variance_budget(model, fit, np.linspace(-1, 1, 101)))
     few, many = (budget.mean() for budget in budgets)
-    assert few["posterior"] / many["posterior"] == pytest.approx(10, rel=0.25)
+    assert few["posterior"] / many["posterior"] == pytest.approx(5, rel=0.25)
     assert [few["model_error"], many["model_error"]] == pytest.approx([0.0275] * 2, rel=0.25)
 
     fit.to_netcdf(tmp_path / "fit.nc")
-    read, rebuilt = az.from_netcdf(tmp_path / "fit.nc"), quadratic_model(2000, 0.1)
+    read, rebuilt = az.from_netcdf(tmp_path / "fit.nc"), quadratic_model(10_000, 0.5)
     assert km.variance_budget(rebuilt, read, np.linspace(-1, 1, 101)).equals(budgets[1])
     shares = km.attribute_variance(rebuilt, read, [0.0])
     for name, dim in [("model_error", "embedded"), ("posterior", "parameter")]:
@@ -81,6 +83,7 @@ def test_evaporation_at_us_umb(shared):
     assert inside[table.month[~early].between(3, 5)].sum() == pytest.approx(10, abs=1)
 
 
+@pytest.mark.slow
 def test_joint_samples_a_bounded_error_in_a_nonlinear_simulator():
     """The reference weighs exact draws from the prior by the likelihood."""
     rng, x = np.random.default_rng(0), np.linspace(0, 3, 20)

@@ -193,7 +193,9 @@ def test_gradients_match_finite_differences(families, bend, sd):
         np.testing.assert_allclose(actual, (ahead - behind) / (2 * step), rtol=2e-3, atol=2e-3)
 
 
-@pytest.mark.parametrize("families", [(H,), (H, L), (H, H, H)])
+@pytest.mark.parametrize(
+    "families", [(H,), (H, L), pytest.param((H, H, H), marks=pytest.mark.slow)]
+)
 def test_compiled_graph_matches_numpy(families):
     rule, slope = Pushforward(families, 0), pt.scalar()
     t, y, variance = rule.nodes.sum(axis=1)[:, None], np.array([1.3]), np.array([0.01])
