@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -199,6 +199,7 @@ class Observations:
     values: np.ndarray  #: (n, k), with NaN where nothing was observed
     outputs: tuple[Hashable, ...] | None  #: None for a single output without a name
     name: Hashable = "y"  #: What a single output is called in a plot
+    measured: "Observations | None" = None  #: If these are logarithms, what they were taken of
 
     @classmethod
     def read(cls, x: Inputs | None, labels: pd.Index | None, y: Any) -> "Observations":
@@ -226,6 +227,15 @@ class Observations:
             raise ValueError("y holds no observation: it is empty, or every value is NaN")
         name = outputs[0] if outputs else getattr(y, "name", None)
         return cls(x, _frozen(values), outputs, "y" if name is None else name)
+
+    def logarithms(self) -> "Observations":
+        """Return the observations on the log scale."""
+        if (wrong := np.argwhere(self.values <= 0)).size:
+            raise ValueError(
+                f"y is {self.values[*wrong[0]]:g} at position {wrong[0, 0]}, and scale='log' needs "
+                "positive values"
+            )
+        return replace(self, values=_frozen(np.log(self.values)), measured=self)
 
     @cached_property
     def rows(self) -> dict[int, np.ndarray]:

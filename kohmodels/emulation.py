@@ -10,7 +10,7 @@ from kohmodels.gaussian.terms import Term
 from kohmodels.graphs.routines import Array
 from kohmodels.graphs.store import stored
 from kohmodels.graphs.trees import Tree
-from kohmodels.observed import Query, Spread
+from kohmodels.observed import Query, Spread, observed_part
 from kohmodels.problem import Problem
 from kohmodels.surrogates import Surrogate
 from kohmodels.surrogates.errors import Errors
@@ -38,6 +38,9 @@ class SurrogateError(Tree):
         anchors, values = surrogate.anchors(points, places), {**problem.fixed, **parameters}
         factor, diagonal = surrogate.loadings(points, anchors, places, values, stored)
         term = Term("surrogate", diagonal=pt.as_tensor(diagonal), factor=pt.as_tensor(factor))
+        if problem.response.plain:  # To first order, an error e in f is e / f in its logarithm.
+            outputs = list(problem.response.plain.stored()(parameters).values())
+            term = term.scaled(1 / observed_part(outputs, problem.data, stored))
         return cls(parameters, (term,), surrogate.errors, points[anchors])
 
     def spread(self, query: Query) -> Spread:
@@ -74,4 +77,5 @@ class SurrogateError(Tree):
                 curve += query.normals((own,)) @ rows
             sample = query.shaped(curve)
         cost = total + surrogate.errors.root.shape[0] * surrogate.errors.root.shape[1] // shape[0]
-        return Spread("surrogate", 0.0, variance, sample, factor, evaluations=cost)
+        spread = Spread("surrogate", 0.0, variance, sample, factor, evaluations=cost)
+        return spread.scaled(pt.exp(-query.centre)) if response.plain else spread

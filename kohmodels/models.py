@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 
 from kohmodels.discrepancy import Discrepancy
+from kohmodels.discrepancy.multiplier import Multiplier
 from kohmodels.embeddings import Embedding
 from kohmodels.embeddings.binding import Binding
 from kohmodels.embeddings.forms import check_order
@@ -22,6 +24,7 @@ from kohmodels.graphs.store import stored
 from kohmodels.kernels import Kernel
 from kohmodels.likelihoods import Likelihood, MarginalGaussian
 from kohmodels.likelihoods.base import Propagated, Situation
+from kohmodels.logarithms import Exponentiated
 from kohmodels.noise import noise_variance, register_noise, typical_noise_variance
 from kohmodels.observed import Calibration, observe, observed_part
 from kohmodels.priors import Jeffreys, register
@@ -40,14 +43,21 @@ def no_discrepancy(problem: Problem) -> pm.Model:
 
 
 def gp_discrepancy(
-    problem: Problem, kernel: Kernel | None = None, constraints: Sequence = ()
+    problem: Problem,
+    kernel: Kernel | None = None,
+    constraints: Sequence = (),
+    *,
+    mean: Any = 0.0,
+    rho: Any = None,
 ) -> pm.Model:
     """Return the model y = f(x; θ) + δ(x) + ε, with a Gaussian process δ integrated out.
+
+    The other arguments are those of ``km.Discrepancy``.
 
     ``pm.sample_posterior_predictive`` on it simulates a new system, with a new δ. To predict this
     system, use ``km.predict``.
     """
-    return model(problem, Discrepancy(kernel, constraints))
+    return model(problem, Discrepancy(kernel, constraints, mean=mean, rho=rho))
 
 
 def embedded_error(
@@ -84,7 +94,7 @@ def model(
     """
     discrepancy, embeddings = _sorted(problem, parts, likelihood, order)
     data, pilot = problem.data, problem.pilot
-    size = {k: max(data.spread[k], pilot.misfit[k]) for k in data.rows}
+    size = problem.error_size
     coords = {"output": data.names(list(data.rows))} if data.outputs else {}
     chosen = likelihood or MarginalGaussian()
     only_error = chosen.is_density and not (discrepancy or _typical_noise(problem).any())
@@ -94,7 +104,9 @@ def model(
 
     with pm.Model(coords=coords, model=None) as result, probing():
         parameters = _register_parameters(problem, binding)
-        noise, y = register_noise(problem.noise, data, size, pilot.misfit), stored(data.vector)
+        noise = register_noise(problem.noise, data, size, pilot.misfit)
+        measured = stored((data.measured or data).vector)
+        y = pt.log(measured) if data.measured else measured
         realised: dict[str, Array] = {}
         if embeddings:
             embedded = binding.bind(parameters)
@@ -114,14 +126,17 @@ def model(
         else:
             outputs = list(problem.response.stored()(parameters).values())
             term = Term("simulator", mean=observed_part(outputs, data, stored))
-        whole = Gaussian((*others.terms, term))
+        simulated, multiplier = (*surrogate.terms, term), None
+        if discrepancy and discrepancy.rho is not None:
+            multiplier = Multiplier.register(discrepancy.rho, discrepancy.on(data))
+            simulated = multiplier.on_terms(simulated, data)
+        whole = Gaussian((others.terms[0], *simulated))
         if discrepancy:
             whole = discrepancy.added_to(whole, y, data, problem.noise, size, pilot.misfit)
         density = errors[0].density(whole) if errors else whole
-        sources = (surrogate, *errors)
-        observe(
-            "y", Calibration(data, density, whole, noise, problem, parameters, errors=sources), y
-        )
+        density = Exponentiated(density) if data.measured else density
+        calibration = Calibration(data, density, whole, noise, problem, parameters, multiplier)
+        observe("y", replace(calibration, errors=(surrogate, *errors)), measured)
     return result
 
 

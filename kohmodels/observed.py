@@ -22,7 +22,7 @@ from pytensor.tensor.rewriting.basic import register_canonicalize
 from kohmodels.data import Observations
 from kohmodels.gaussian.terms import Gaussian
 from kohmodels.graphs.routines import Array
-from kohmodels.graphs.trees import Tree, join, split
+from kohmodels.graphs.trees import Tree, changed, join, split
 from kohmodels.problem import Problem
 from kohmodels.simulators import Response
 
@@ -78,6 +78,12 @@ class Spread(Tree):
     law: Any = None  #: The distribution about the mean, where it is known and not normal
     evaluations: int = 1  #: How often it runs the simulator
 
+    def scaled(self, by: Array) -> "Spread":
+        """Return the spread of the error times this."""
+        powers = {"mean": 1, "variance": 2, "sample": 1, "factor": 1, "sampled": 2}
+        given = {k: getattr(self, k) for k in powers if getattr(self, k) is not None}
+        return changed(self, **{k: value * by ** powers[k] for k, value in given.items()})
+
 
 @dataclass(frozen=True)
 class Calibration(Tree):
@@ -89,6 +95,7 @@ class Calibration(Tree):
     noise: tuple  #: Each output's sd, or None where nothing is known of it
     problem: Problem | None = None
     parameters: Mapping[str, Array] = field(default_factory=dict)
+    multiplier: Any = None  #: ρ, if the simulator has such a factor
     fitted: tuple | None = None  #: In a user's own model, which has no problem: the mean at x
     errors: tuple = ()  #: Each has a method ``spread(query)``, in the order of the terms
 

@@ -53,7 +53,10 @@ def run_pilot(priors: Mapping[str, Prior], response: Response, data: Observation
     simulate = batched([w], [pt.concatenate([outputs[k][rows] for k, rows in data.rows.items()])])
     sizes = [len(rows) for rows in data.rows.values()]
     floor = _SMALLEST_MISFIT * np.array(list(data.spread.values()))
-    floor = np.maximum(floor, response.simulator.typical_error(response)[list(data.rows)])
+    inexact = response.simulator.typical_error(response)[list(data.rows)]
+    if data.measured:
+        inexact = inexact / np.exp([data.values[rows, k].mean() for k, rows in data.rows.items()])
+    floor = np.maximum(floor, inexact)
     step = response.simulator.resolution
 
     def errors(points: np.ndarray) -> np.ndarray:
@@ -92,6 +95,8 @@ def run_pilot(priors: Mapping[str, Prior], response: Response, data: Observation
             raise ValueError(
                 "the simulator returns NaN or infinity wherever it was tried in the priors' "
                 "range. Check it at every x (for 0/0 or log 0), and check the priors"
+                + ". On the log scale it must be positive"
+                * bool(data.measured)
             )
         rounding = 1e-13 * np.abs(origin) / unit
         steps = (1e-7, rounding) if step is None else (step, rounding + step**1.5)

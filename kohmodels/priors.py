@@ -157,8 +157,9 @@ class Prior:
 
     def free_near(self, value: np.ndarray) -> np.ndarray:
         """Return the free coordinates of a value, pulled into the prior's bulk if it is outside."""
-        assert self.draws is not None
-        return evaluate([self.to_free(np.clip(value, self.draws.min(0), self.draws.max(0)))])[0]
+        if self.draws is not None:
+            value = np.clip(value, self.draws.min(0), self.draws.max(0))
+        return evaluate([self.to_free(value)])[0]
 
     def from_free(self, free: TensorVariable) -> TensorVariable:
         transform = _default_transform(self.dist.owner.op, self.dist)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -37,6 +37,10 @@ class Problem:
     noise
         The measurement sd in y's units: a number or an array if it is known, a prior, a dict of
         these by output, or None for a half-normal prior on the scale of y.
+    scale
+        "log" for a positive quantity whose errors are relative: log y = log f + δ + ε. The noise,
+        the discrepancy and its constraints are then on the log scale, while predictions,
+        leave-one-out terms and the evidence stay in y's units.
     """
 
     simulator: Simulator
@@ -54,7 +58,11 @@ class Problem:
         y: Any,
         priors: Mapping[str, Any],
         noise: Any = None,
+        *,
+        scale: Literal["linear", "log"] = "linear",
     ) -> None:
+        if scale not in ("linear", "log"):
+            raise ValueError(f"scale must be 'linear' or 'log', got {scale!r}")
         simulator = _as_simulator(simulator)
         data = Observations.read(None if x is None else Inputs.read(x), row_labels(x), y)
         unknowns, fixed = read_priors(priors)
@@ -64,11 +72,13 @@ class Problem:
         with probing():
             response = Response.of(simulator, data.x, example, fixed)
         data, response = _match_outputs(data, response)
+        if scale == "log":
+            data, response = data.logarithms(), response.logarithms()
         labels = row_labels(y) if row_labels(x) is None else row_labels(x)
         noise = read_noise(noise, data.outputs, ~np.isnan(data.values), labels)
         with probing():
             pilot = run_pilot(unknowns, response, data)
-            simulator.verify(data.x, response, {**fixed, **pilot.values})
+            simulator.verify(data.x, response.plain or response, {**fixed, **pilot.values})
         vars(self).update(
             simulator=simulator,
             data=data,
@@ -88,7 +98,13 @@ class Problem:
     @property
     def y(self) -> np.ndarray:
         """The measurements, of shape (n,) or (n, k)."""
-        return self.data.values if self.data.outputs else self.data.values[:, 0]
+        data = self.data.measured or self.data
+        return data.values if data.outputs else data.values[:, 0]
+
+    @property
+    def error_size(self) -> dict[int, float]:
+        """How large each observed output's errors may be: the scale of the default priors."""
+        return {k: max(spread, self.pilot.misfit[k]) for k, spread in self.data.spread.items()}
 
     @property
     def priors(self) -> Mapping[str, Any]:
@@ -107,7 +123,7 @@ class Problem:
         if x is self.data.x:
             return self.response
         response = Response.of(self.simulator, x, self.pilot.values, self.fixed)
-        return response.in_order(list(self.response.outputs))
+        return response.like(self.response)
 
     def other_quantity(self, function: Callable, x: Inputs) -> Response:
         """Return another function of some or all of the parameters, with any number of values."""

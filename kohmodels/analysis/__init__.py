@@ -5,6 +5,7 @@ from kohmodels.analysis.chaos import chaos_coefficients, posterior_chaos
 from kohmodels.analysis.checks import Finding, Report, check
 from kohmodels.analysis.evidences import Evidence, EvidenceWarning, bayes_factors, evidence
 from kohmodels.analysis.prediction import add_posterior_predictive, predict, score, variance_budget
+from kohmodels.analysis.priors import sample_discrepancy
 from kohmodels.analysis.ranking import rank_embeddings
 from kohmodels.analysis.sensitivity import sobol
 
@@ -22,6 +23,7 @@ __all__ = [
     "posterior_chaos",
     "predict",
     "rank_embeddings",
+    "sample_discrepancy",
     "score",
     "sobol",
     "variance_budget",

@@ -5,7 +5,7 @@ normals with the observations, so the data inform them; a discrepancy is conditi
 """
 
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -20,6 +20,7 @@ from kohmodels.discrepancy.process import Targets
 from kohmodels.gaussian.terms import Gaussian, factor_posterior, solve_diagonal
 from kohmodels.graphs.routines import Array
 from kohmodels.graphs.trees import Tree, join
+from kohmodels.logarithms import exponential_moments, matching_normal
 from kohmodels.noise import read_noise
 from kohmodels.observed import Query, Spread
 from kohmodels.priors import is_prior
@@ -58,6 +59,15 @@ class Batch:
     def mean(self) -> np.ndarray:
         """Reality, with any error that cannot be known at its prior mean of zero."""
         return self.simulator + sum(map(np.nan_to_num, self.errors.values()))
+
+    def moments(self, exponentiate: bool) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """Return each draw's mean, and its variances by source, and what the noise adds."""
+        mean, variances, noise = self.mean, self.variances, self.noise_sd**2
+        if exponentiate:
+            mean, variances = exponential_moments(mean, variances)
+            inner = sum(map(np.nan_to_num, variances.values()))
+            noise = np.expm1(noise) * ((mean**2 + inner) * np.exp(noise) + inner)
+        return mean, variances | {"noise": noise}
 
     def judge(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return each draw's log density at y, and its probability below y."""
@@ -114,6 +124,11 @@ class Forecast:
         return _names(self.response) if self.other else self.fit.calibration.data.outputs
 
     @property
+    def on_log_scale(self) -> bool:
+        """Whether the batches hold logarithms. Another quantity is never transformed."""
+        return self.response is not None and self.response.plain is not None
+
+    @property
     def index(self) -> pd.Index:
         size = self.x.size if self.response is None else self.response.size
         return self.x.index if size == self.x.size else pd.RangeIndex(size)
@@ -166,7 +181,9 @@ class Forecast:
         if self.response is not None:
             query = self.query(normals, distribution)
             simulator = query.centre
-            spreads = tuple(error.spread(query) for error in calibration.errors)
+            spreads = tuple(_spread(error, query) for error in calibration.errors)
+            if calibration.multiplier is not None and not self.other:
+                spreads = calibration.multiplier.on_spreads(spreads, simulator)
         elif self.x is calibration.data.x:
             simulator = pt.stack(calibration.fitted)
         else:
@@ -243,6 +260,17 @@ class Forecast:
             shares = np.tensordot(root.T, factor, 1) ** 2
             for source in SOURCES:
                 variances[source] += shares[sources == source].sum(axis=0)
+
+
+def _spread(error: Any, query: Query) -> Spread:
+    """On the log scale, an error that is not normal takes the normal that gives eᶻ its moments."""
+    plain, moments_only = query.response.plain, query.normals is None and not query.distribution
+    if plain is None or not moments_only or getattr(error, "shares_germ", True):
+        return error.spread(query)
+    centre = pt.exp(query.centre)
+    spread = error.spread(replace(query, response=plain, centre=centre))
+    mean, variance = matching_normal(centre + spread.mean, spread.variance)
+    return replace(spread, mean=mean - query.centre, variance=variance)
 
 
 def _names(response: Any) -> tuple[Hashable, ...] | None:

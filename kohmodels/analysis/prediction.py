@@ -61,6 +61,9 @@ def predict(
         draws["discrepancy"][batch.place] = batch.errors["model_error"]
         draws["reality"][batch.place] = reality
         draws["observation"][batch.place] = rng.normal(reality, batch.noise_sd)
+    if forecast.on_log_scale:
+        draws = {name: np.exp(value, out=value) for name, value in draws.items()}
+        draws["discrepancy"] = draws["reality"] - draws["simulator"]
     by_chain = {name: value.reshape(*fit.shape, *forecast.shape) for name, value in draws.items()}
     result = labelled(forecast, by_chain, ("chain", "draw"))
     return result.assign_coords(chain=fit.posterior["chain"], draw=fit.posterior["draw"])
@@ -107,32 +110,46 @@ def variance_budget(
         that cannot be known is left out, of the total too.
     """
     forecast = Forecast.of(Fit.of(model, idata, var_name), x, simulator, noise)
-    sums = {
-        name: np.zeros(forecast.shape) for name in ("mean", "posterior", *SOURCES[::-1], "noise")
-    }
-    origin: Any = None
-    sampled = np.zeros(forecast.shape)
+    reality, observed = _Moments(), _Moments()
+    sums = {name: np.zeros(forecast.shape) for name in (*SOURCES[::-1], "noise", "sampled")}
     for batch in forecast.batches():
-        means = batch.mean
-        origin = means[0] if origin is None else origin  # Squares about it keep their digits.
-        sums["mean"] += (means - origin).sum(axis=0)
-        sums["posterior"] += ((means - origin) ** 2).sum(axis=0)
-        sums["noise"] += (batch.noise_sd**2).sum(axis=0)
-        for spread in batch.spreads:
-            sampled += np.broadcast_to(spread.sampled, means.shape).sum(axis=0)
-        for source, variances in batch.variances.items():
-            sums[source] += variances.sum(axis=0)
-    budget = {name: total / forecast.fit.count for name, total in sums.items()}
-    budget["posterior"] = np.maximum(budget["posterior"] - budget["mean"] ** 2, 0)
+        means, variances = batch.moments(forecast.on_log_scale)
+        sampled = sum(spread.sampled for spread in batch.spreads)
+        if forecast.on_log_scale:  # Noise that is log-normal also lifts the mean.
+            observed.add(means * np.exp(batch.noise_sd**2 / 2))
+            sampled = sampled * means**2
+        reality.add(means)
+        for name, values in (variances | {"sampled": sampled}).items():
+            sums[name] += np.broadcast_to(values, means.shape).sum(axis=0)
+    budget = {name: total / reality.count for name, total in sums.items()}
+    if forecast.on_log_scale:
+        budget["noise"] += observed.variance - reality.variance
     # A sampled germ is model error, though the sampler treats it as a parameter.
-    sampled = np.minimum(sampled / forecast.fit.count, budget["posterior"])
-    budget["posterior"] -= sampled
+    sampled = np.minimum(budget.pop("sampled"), reality.variance)
+    budget = {"posterior": reality.variance - sampled} | budget
     budget["model_error"] += sampled
-    shares = [np.nan_to_num(budget[name]) for name in (*SOURCES, "noise")]
-    return labelled(
-        forecast,
-        budget | {"mean": budget["mean"] + origin, "total": budget["posterior"] + sum(shares)},
-    )
+    total = np.nansum(list(budget.values()), axis=0)
+    return labelled(forecast, {"mean": reality.mean} | budget | {"total": total})
+
+
+class _Moments:
+    """A running mean and variance over draws. Squares about the first draw keep their digits."""
+
+    count, origin, first, second = 0, np.zeros(()), 0.0, 0.0
+
+    def add(self, values: np.ndarray) -> None:
+        self.origin = self.origin if self.count else values[0]
+        self.count += len(values)
+        self.first += (values - self.origin).sum(axis=0)
+        self.second += ((values - self.origin) ** 2).sum(axis=0)
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self.origin + self.first / self.count
+
+    @property
+    def variance(self) -> np.ndarray:
+        return np.maximum(self.second / self.count - (self.first / self.count) ** 2, 0)
 
 
 def score(
@@ -154,6 +171,7 @@ def score(
     """
     forecast = Forecast.of(Fit.of(model, idata, var_name), x, None, noise)
     held_out = _held_out(forecast, x, y)
+    log_jacobian = held_out if forecast.on_log_scale else 0.0
     log_total, quantile = np.full(forecast.shape, -np.inf), np.zeros(forecast.shape)
     for batch in forecast.batches(distribution=True):
         given = ~np.isnan(held_out)
@@ -167,13 +185,15 @@ def score(
         quantile += below.sum(axis=0)
     count = forecast.fit.count
     return labelled(
-        forecast, {"log_density": log_total - np.log(count), "quantile": quantile / count}
+        forecast,
+        {"log_density": log_total - np.log(count) - log_jacobian, "quantile": quantile / count},
     )
 
 
 def _held_out(forecast: Forecast, x: Any, y: Any) -> np.ndarray:
-    """Return y as an (outputs, points) array."""
+    """Return y as an (outputs, points) array, on the model's scale."""
     data = Observations.read(forecast.x, row_labels(x), y)
+    data = data.logarithms() if forecast.on_log_scale else data
     ours = forecast.fit.calibration.data
     if ours.outputs is None and data.values.shape[1] == 1:
         return data.values.T
@@ -187,10 +207,14 @@ def _held_out(forecast: Forecast, x: Any, y: Any) -> np.ndarray:
 
 def require_memory(forecast: Forecast, arrays: int) -> None:
     """Refuse a result of this many arrays over draws and points, if it is too large."""
-    fit = forecast.fit
-    if (size := 8.0 * arrays * fit.count * np.prod(forecast.shape)) > _MOST_BYTES:
+    require_bytes(forecast.fit.count, forecast.shape, arrays)
+
+
+def require_bytes(draws: int, shape: tuple[int, int], arrays: int = 1) -> None:
+    """Refuse arrays of this many draws and (outputs, points), if they are too large."""
+    if (size := 8.0 * arrays * draws * np.prod(shape)) > _MOST_BYTES:
         raise ValueError(
-            f"{fit.count} draws at {forecast.shape[1]} points take {size / 1e9:.0f} GB, and the "
+            f"{draws} draws at {shape[1]} points take {size / 1e9:.0f} GB, and the "
             f"limit is {_MOST_BYTES / 1e9:.0f}. Use fewer points, km.variance_budget, or a "
             "thinned fit such as idata.sel(draw=slice(None, None, 10))"
         )

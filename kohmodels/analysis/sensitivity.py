@@ -66,6 +66,7 @@ def sobol(
     )
     nodes = from_unit_cube(priors, np.tile(special.ndtr(_SCORES)[:, None], len(names)))
     weights = special.softmax(-(_SCORES**2) / 2)
+    response = response.plain or response
     exact = problem.simulator.indices(response, dict(zip(names, nodes.T, strict=True)), weights)
     first, total, variance = exact or _estimated(problem, response, int(samples), random_seed)
     index, indices = response.x.index, {"first": first, "total": total}

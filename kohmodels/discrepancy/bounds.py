@@ -32,17 +32,20 @@ def with_bounds(process: Process, name: str, data: tuple[Array, Array, bool] | N
     dim = f"{name}_at"
     pm.modelcontext(None).add_coord(dim, knowledge.labels)
     mean, covariance = process.bounded_prior()
-    bounded = TruncatedMvNormal(
+    offsets = stored(knowledge.offsets) if knowledge.offsets.any() else 0.0
+    guide = None if data is None else process.bounded_posterior(*data)
+    bounded: Array = TruncatedMvNormal(
         name,
-        mean,
+        mean + offsets,
         covariance,
-        stored(knowledge.lower),
-        stored(knowledge.upper),
+        stored([fact.lower for fact in knowledge.bounded]),
+        stored([fact.upper for fact in knowledge.bounded]),
         log_mass=_cheap_log_mass(process, covariance),
-        guide=None if data is None else process.bounded_posterior(*data),
+        guide=guide and (guide[0] + offsets, guide[1]),
         shape=len(knowledge.lower),
         dims=dim,
     )
+    bounded = bounded - offsets
     known = bounded if process.pins is None else pt.concatenate([process.pins, bounded])
     return changed(process, known=known)
 
@@ -54,21 +57,25 @@ def _cheap_log_mass(process: Process, covariance: Array) -> Array | None:
         return None
     if len(knowledge.lower) <= 3:
         return log_orthant_mass(covariance, np.where(np.isinf(knowledge.upper), 1.0, -1.0))[0]
-    if len(process.frame.inputs) > 1 or not isinstance(kernel, Stationary):
+    if len(process.frame.inputs) > 1 or kernel.shape_length is None:
         return None
+    own_length, at_length = kernel.shape_length
 
     # It depends on the length alone, and is constant once the points are all far apart, or all
-    # so close that only the nuggets tell them apart.
+    # so close that only the nuggets tell them apart. An integral forgets its length more slowly.
     gaps = pdist(knowledge.table[:, :AXIS])
-    knots = np.arange(np.log(gaps[gaps > 0].min() / 12), np.log(gaps.max() * 1e4), _KNOT_SPACING)
+    if not gaps.any():
+        return None
+    shortest = gaps[gaps > 0].min() / (12 if isinstance(kernel, Stationary) else 1e3)
+    knots = np.arange(np.log(shortest), np.log(gaps.max() * 1e4), _KNOT_SPACING)
     pins = knowledge.values if len(knowledge.values) else None
     masses = []
     for length in np.exp(knots):
-        unit = changed(kernel, amplitude=1.0, length=np.array([length]))
+        unit = at_length(length)
         moments = changed(process, kernel=unit, table=knowledge.table, known=pins).bounded_prior()
         masses.append(log_box_mass(*moments, knowledge.lower, knowledge.upper, MASS_TOLERANCE)[0])
     pieces = CubicSpline(knots, masses, bc_type="clamped").c
-    return _spline(pt.log(kernel.length[0]), stored(knots), stored(pieces))[0]
+    return _spline(pt.log(own_length), stored(knots), stored(pieces))[0]
 
 
 @routine

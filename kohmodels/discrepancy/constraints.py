@@ -1,7 +1,8 @@
-"""What a user knows about the discrepancy at chosen points."""
+"""What a user knows about the discrepancy at chosen points, or over an interval."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
+from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
@@ -18,12 +19,17 @@ class Constraint:
     at
         One point or several. With several inputs: an (m, d) array in the order of the kernel's
         inputs, or a DataFrame or dict of columns.
+    between
+        In place of `at`, for bounds on a δ of one input: the two ends of an interval. The library
+        places the points, more of them where the data show a shorter length scale.
     equals, lower, upper
         One number for all the points, or one for each. Give `equals`, or one or both bounds.
     along
         The input that a derivative is taken along, when there are several.
     output
         The output whose discrepancy is meant, when there are several.
+    points
+        How many points stand for an interval, if not the library's choice.
     """
 
     at: Any = None
@@ -34,19 +40,24 @@ class Constraint:
     upper: Any = None
     along: Hashable | None = None
     output: Hashable | None = None
+    points: int | None = None
 
     order: ClassVar[int]
 
     def __post_init__(self) -> None:
-        if self.between is not None:
-            raise NotImplementedError(f"{self}: constraints hold at points only, so use at=")
-        if self.at is None:
-            raise ValueError(f"{self} needs its points: give at=")
+        if (self.at is None) == (self.between is None):
+            raise ValueError(f"{self} needs its points: give either at= or between=")
         bounded = self.lower is not None or self.upper is not None
         if bounded == (self.equals is not None):
             raise ValueError(f"{self} needs either equals=, or lower= and/or upper=")
-        at = Inputs.read(self.at, f"at= of {self}").given if is_table(self.at) else self.at
-        vars(self)["at"] = at if is_table(at) else numbers(at, f"at= of {self}")
+        if self.between is not None:
+            vars(self)["between"] = self._interval()
+        elif self.points is not None:
+            raise ValueError(f"{self}: points= goes with between=")
+        elif is_table(self.at):
+            vars(self)["at"] = Inputs.read(self.at, f"at= of {self}").given
+        else:
+            vars(self)["at"] = numbers(self.at, f"at= of {self}")
         for name in ("equals", "lower", "upper"):
             if (value := getattr(self, name)) is not None:
                 try:
@@ -64,7 +75,7 @@ class Constraint:
         shown = [f"{name}={_brief(value)}" for name, value in given if value is not None]
         return f"{type(self).__name__}({', '.join(shown)})"
 
-    def points(self, inputs: Sequence[Hashable]) -> np.ndarray:
+    def places(self, inputs: Sequence[Hashable]) -> np.ndarray:
         """Return the points as an (m, d) array over these inputs."""
         if is_table(self.at):
             if set(self.at) != set(inputs):
@@ -90,6 +101,20 @@ class Constraint:
             raise ValueError(f"{self} has {count} point(s): give one limit, or one for each")
         low, high = (np.broadcast_to(limit.ravel(), count) for limit in self._limits)
         return low, high
+
+    def _interval(self) -> np.ndarray:
+        ends = numbers(self.between, f"between= of {self}")
+        if ends.shape != (2,) or not ends[0] < ends[1]:
+            raise ValueError(f"{self} needs between=(start, stop), with start < stop")
+        if self.equals is not None:
+            raise ValueError(
+                f"{self} would fix a smooth δ everywhere. Give bounds, or points with at="
+            )
+        if np.ndim(self.lower) or np.ndim(self.upper):
+            raise ValueError(f"{self} takes one number for each limit")
+        if self.points is not None and not (isinstance(self.points, Integral) and self.points > 1):
+            raise ValueError(f"{self} needs a whole number of points, at least 2")
+        return ends
 
     @property
     def _limits(self) -> tuple[np.ndarray, np.ndarray]:

@@ -11,17 +11,16 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from kohmodels.data import Inputs, Observations, row_labels
+from kohmodels.discrepancy.assembly import Assembly
 from kohmodels.discrepancy.bounds import with_bounds
 from kohmodels.discrepancy.constraints import Constraint
-from kohmodels.discrepancy.knowledge import Knowledge
-from kohmodels.discrepancy.process import Process
-from kohmodels.discrepancy.sites import MOST_SITES, Sites, shortest_length
-from kohmodels.frame import Frame
+from kohmodels.discrepancy.multiplier import checked_rho
+from kohmodels.discrepancy.sites import Sites
 from kohmodels.gaussian.terms import Gaussian, Term, cuts_between
 from kohmodels.graphs.store import stored
 from kohmodels.graphs.trees import changed
 from kohmodels.kernels import Kernel, SquaredExponential
-from kohmodels.kernels.base import Scales
+from kohmodels.kernels.functionals import AXIS
 from kohmodels.noise import noise_variance, read_noise, register_noise
 from kohmodels.observed import Calibration, observe, observed_part
 from kohmodels.priors import Jeffreys
@@ -34,7 +33,7 @@ _LATENT_NUGGET = 1e-10
 
 @dataclass(frozen=True, eq=False)
 class Discrepancy:
-    """A Gaussian process δ(x) with mean zero, added to the simulator, and what is known of it.
+    """A Gaussian process δ(x) added to the simulator, and what is known of it.
 
     Parameters
     ----------
@@ -43,6 +42,11 @@ class Discrepancy:
     constraints
         ``km.Value``, ``km.Slope`` and ``km.Curvature`` objects. Equalities are imposed by
         conditioning, and bounds by a normalised truncated normal.
+    mean
+        δ's prior mean: a number, a function of x as the simulator receives it, or a dict of these
+        by output. Constraints are on δ, mean included.
+    rho
+        A prior or a number for Kennedy and O'Hagan's factor in y = ρ f(x; θ) + δ(x) + ε.
     outputs
         The outputs that get a discrepancy, each its own; by default all the observed ones.
     name
@@ -52,6 +56,8 @@ class Discrepancy:
     kernel: Any = None
     constraints: Any = ()
     _: KW_ONLY
+    mean: Any = 0.0
+    rho: Any = None
     outputs: Sequence[Hashable] | None = None
     name: str = "discrepancy"
 
@@ -65,6 +71,7 @@ class Discrepancy:
             raise TypeError(f"constraints must be km.Value, Slope or Curvature, got {wrong[0]!r}")
         outputs = (self.outputs,) if isinstance(self.outputs, str | int) else self.outputs
         vars(self).update(kernel=kernel, constraints=constraints, outputs=outputs)
+        vars(self).update(mean=_checked_mean(self.mean), rho=checked_rho(self.rho))
 
     def marginal_likelihood(
         self, name: str, x: Any, y: Any, *, mean: Any, noise: Any = None
@@ -75,6 +82,8 @@ class Discrepancy:
         of the model's own variables. If inferred, it is `noise_sd` for the name "y", and
         otherwise `{name}_noise_sd`.
         """
+        if self.rho is not None:
+            raise ValueError("rho is for the factories. In a model of your own, multiply the mean")
         data = Observations.read(Inputs.read(x), row_labels(x), y)
         if data.values.shape[1] > 1:
             raise ValueError("y must be one output here: call this once for each")
@@ -98,18 +107,21 @@ class Discrepancy:
 
         With no y to take a scale from, the kernel needs its amplitude stated.
         """
-        if getattr(self.kernel, "amplitude", 1) is None:
+        if not self.kernel.states_amplitude:
             raise ValueError("state the kernel's amplitude: there is no y to scale a default by")
         inputs = Inputs.read(x)
         data = Observations(inputs, np.zeros((inputs.size, 1)), None)
-        (process,) = self._processes(data, {0: 1.0}, {0: 1.0}, dense=True).values()
+        assembly = self.on(data)
+        (process,) = assembly.processes({0: 1.0}, {0: 1.0}, dense=True).values()
         process = with_bounds(process, f"{self.name}_bounded", None)
         mean, covariance = process.prior(process.sites.table)
-        nugget = _LATENT_NUGGET * process.kernel.variance(mean[:, None])
-        count = len(Sites.of(inputs.points(process.frame.inputs)).t)
+        variance = process.kernel.variance(process.sites.table[:, :AXIS])
+        nugget = _LATENT_NUGGET * pt.maximum(variance, _LATENT_NUGGET * variance.max())
+        count = len(Sites.of(process.frame.points(inputs)).t)
         normals = pm.Normal(f"{name}_whitened", shape=count)
         values = mean + pt.linalg.cholesky(covariance + pt.diag(nugget)) @ normals
-        return pm.Deterministic(name, pt.specify_shape(process.sites.spread(values), inputs.size))
+        values = process.sites.spread(values) + stored(assembly.mean_at_data())
+        return pm.Deterministic(name, pt.specify_shape(values, inputs.size))
 
     def added_to(
         self,
@@ -124,11 +136,16 @@ class Discrepancy:
 
         `size` scales each output's default amplitude, and `start` is a first guess at it.
         """
-        processes = self._processes(data, size, start)
-        counts = [len(rows) for rows in data.rows.values()]
+        assembly, counts = self.on(data), [len(rows) for rows in data.rows.values()]
+        mean = None if self.mean == 0 else stored(assembly.mean_at_data())
+        left = y - rest.mean - (0 if mean is None else mean)
+        ends = np.cumsum([0, *counts])
+        by_output = {k: left[a:b] for k, a, b in zip(data.rows, ends, ends[1:], strict=False)}
+        processes = assembly.processes(size, start, by_output)
         floors = [(_NOISE_FLOOR * size[k]) ** 2 * (k in processes) for k in data.rows]
         term = Term(
             "model_error",
+            mean,
             diagonal=stored(np.repeat(floors, counts)),
             blocks=tuple(processes.get(k) for k in data.rows),
         )
@@ -144,87 +161,22 @@ class Discrepancy:
             blocks.append(process)
         return changed(whole, terms=(*rest.terms, changed(term, blocks=tuple(blocks))))
 
-    def _processes(
-        self,
-        data: Observations,
-        size: Mapping[int, float],
-        start: Mapping[int, float],
-        dense: bool = False,
-    ) -> dict[int, Process]:
-        """Add the kernel's variables, and return each output's process, given its pins only."""
-        frame, outputs = Frame.of(data, self.kernel.inputs), self._outputs(data)
-        points = frame.points(data.x)
-        sites = [Sites.of(points[data.rows[k]]) for k in outputs]
-        self._check_size(max(len(each.t) for each in sites), frame, dense)
-        known = [
-            Knowledge.gather(constraints, self.kernel, frame.inputs, frame.centre, frame.spans)
-            for constraints in self._constraints_by_output(data, outputs)
-        ]
+    def on(self, data: Observations) -> Assembly:
+        """Return this statement, applied to some data."""
+        return Assembly(self.kernel, self.constraints, self.mean, self.outputs, self.name, data)
 
-        def dims(label: str, values: Sequence, wanted: bool, shared: bool) -> tuple[str, ...]:
-            dim = label if shared else f"{self.name}_{label}"
-            if wanted:
-                pm.modelcontext(None).add_coord(dim, values)
-            return (dim,) * wanted
 
-        def by_output(values: Mapping[int, float]) -> np.ndarray:
-            return np.array([values[k] for k in outputs] if data.outputs else values[0])
-
-        scales = Scales(
-            self.name,
-            frame.spans,
-            by_output(size),
-            by_output(start),
-            dims("output", data.names(outputs), bool(data.outputs), outputs == list(data.rows)),
-            dims("input", frame.inputs, len(frame.inputs) > 1, self.name == "discrepancy"),
+def _checked_mean(mean: Any) -> Any:
+    if isinstance(mean, Mapping):
+        return {name: _checked_mean(each) for name, each in mean.items()}
+    if callable(mean) and not isinstance(mean, TensorVariable):
+        return mean
+    if not isinstance(mean, int | float | np.number) or not np.isfinite(mean):
+        raise TypeError(
+            f"mean must be a number, a function of x or a dict of these by output, got {mean!r}. "
+            "A mean with unknowns belongs in the simulator"
         )
-        return {
-            k: Process(
-                kernel,
-                where.stored(),
-                frame,
-                knowledge,
-                stored(knowledge.table),
-                stored(knowledge.values) if len(knowledge.values) else None,
-            )
-            for k, kernel, where, knowledge in zip(
-                outputs, self.kernel.bind(scales), sites, known, strict=True
-            )
-        }
-
-    def _outputs(self, data: Observations) -> list[int]:
-        if self.outputs is None:
-            return list(data.rows)
-        chosen = {data.position(name, "the discrepancy") for name in self.outputs}
-        if not chosen or not chosen <= set(data.rows):
-            raise ValueError(f"outputs must name observed outputs, got {list(self.outputs)}")
-        return sorted(chosen)
-
-    def _constraints_by_output(self, data: Observations, outputs: list[int]) -> list[list]:
-        groups: dict[int, list] = {k: [] for k in outputs}
-        for constraint in self.constraints:
-            unnamed = outputs[0] if len(outputs) == 1 else None
-            k = (
-                unnamed
-                if constraint.output is None
-                else data.position(constraint.output, str(constraint))
-            )
-            if k not in groups:
-                raise ValueError(f"{constraint} needs output= to name one of {data.names(outputs)}")
-            groups[k].append(constraint)
-        return list(groups.values())
-
-    def _check_size(self, count: int, frame: Frame, dense: bool) -> None:
-        if count <= MOST_SITES:
-            return
-        shortest = shortest_length(frame.spans[0])
-        if dense or len(frame.inputs) > 1 or not self.kernel.is_resolved_above(shortest):
-            raise ValueError(
-                f"δ at {count} distinct points needs a dense covariance of {8e-9 * count**2:.1f} "
-                f"GB, and the limit is {MOST_SITES} points. A squared exponential of one input "
-                f"has no limit while its length exceeds {shortest:.3g}. Otherwise round x, so "
-                "that points become replicates"
-            )
+    return float(mean)
 
 
 _IMPROPER = (

@@ -9,13 +9,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kohmodels.discrepancy.domain import Domain
 from kohmodels.discrepancy.knowledge import Knowledge
 from kohmodels.discrepancy.sites import MOST_SITES, Sites
-from kohmodels.frame import Frame
+from kohmodels.gaussian.boxes import draw_in_box
 from kohmodels.gaussian.conditioning import Conditioned, condition, draw, marginals
 from kohmodels.gaussian.terms import Solved, factor_posterior
 from kohmodels.graphs.routines import Array, namespace
-from kohmodels.graphs.trees import Tree
+from kohmodels.graphs.trees import Tree, changed
 from kohmodels.kernels import Kernel
 from kohmodels.kernels.functionals import AXIS
 
@@ -26,15 +27,16 @@ class Targets:
 
     sites: Sites
     constrained: tuple[np.ndarray, np.ndarray]  #: Rows whose value is a constraint's, and which
+    mean: np.ndarray  #: δ's prior mean
 
 
 @dataclass(frozen=True)
 class Process(Tree):
-    """A Gaussian process at the observed points, given its constrained functionals."""
+    """δ less its prior mean, at the observed points, given its constrained functionals."""
 
     kernel: Kernel
     sites: Sites
-    frame: Frame
+    frame: Domain
     knowledge: Knowledge
     table: Array  #: The constrained functionals
     known: Array = None  #: Their values: pinned, then sampled between their bounds
@@ -89,18 +91,36 @@ class Process(Tree):
 
     def targets(self, points: np.ndarray) -> Targets:
         """Prepare (n, d) points in the frame for :meth:`posterior`."""
-        return Targets(Sites.of(points), self.knowledge.values_at(points, self.frame.spans))
+        places = points[:, : len(self.frame.inputs)] + self.frame.centre
+        mean = self.frame.derivatives(self.knowledge.facts.mean, places)
+        return Targets(Sites.of(points), self.knowledge.values_at(points), mean)
+
+    def prior_curve(self, targets: Targets, rng: np.random.Generator) -> np.ndarray:
+        """Draw the bounded functionals from their prior, then δ. For NumPy values only."""
+        knowledge, process = self.knowledge, self
+        if len(knowledge.lower):
+            box = *self.bounded_prior(), knowledge.lower, knowledge.upper
+            (bounded,) = draw_in_box(rng.integers(2**53, size=1), *box)
+            process = changed(self, known=np.concatenate([knowledge.values, bounded]))
+        table, scale = self._standing_for(targets)
+        mean, covariance = process.prior(table)
+        prior = Posterior(np.zeros((1, 1)), mean[None], covariance, scale, targets, process.known)
+        return prior.draw(np.ones(1), rng)
 
     def posterior(self, residuals: Array, diagonal: Array, targets: Targets) -> "Posterior":
         """Condition δ at the targets on each row of residuals. For NumPy values only."""
+        table, scale = self._standing_for(targets)
+        return Posterior(*self.given(residuals, diagonal, table), scale, targets, self.known)
+
+    def _standing_for(self, targets: Targets) -> tuple[np.ndarray, np.ndarray]:
+        """Return the functionals that stand for the targets, and their prior variances."""
         table, too_many = targets.sites.standing_for(self.kernel, self.table[:0])
         if too_many or len(table) > MOST_SITES:
             raise ValueError(
                 f"one curve through {len(targets.sites.t)} distinct points needs a dense "
                 f"covariance, and the limit is {MOST_SITES}. Predict at fewer points"
             )
-        scale = self.kernel.variance(table[:, :AXIS])
-        return Posterior(*self.given(residuals, diagonal, table), scale, targets, self.known)
+        return table, self.kernel.variance(table[:, :AXIS])
 
     def given(self, residuals: Array, diagonal: Array, table: Array) -> tuple[Array, Array, Array]:
         """Return the Gram matrix, and some functionals' means (a row a residual) and covariance."""
@@ -160,6 +180,7 @@ class Posterior:
         if self.known is not None:
             means[:, here], variance[here] = 0.0, 0.0
             means[0, here] = self.known[rows]
+        means[0] += self.targets.mean
         return means, np.maximum(variance, 0)
 
     def draw(self, mix: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -169,7 +190,7 @@ class Posterior:
         curve = sites.spread(draw(mix @ self.means, self.covariance, self.scale, normals, sites.t))
         if self.known is not None:
             curve[here] = self.known[rows]  # Exactly, where the nuggets leave it only nearly so.
-        return curve
+        return curve + self.targets.mean
 
 
 @dataclass(frozen=True)

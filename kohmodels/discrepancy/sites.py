@@ -77,7 +77,13 @@ def shortest_length(span: float) -> float:
 
 @routine
 def _choose(
-    sites: Matrix, others: Matrix, frame: Vector, amplitude: float, length: Vector, noise: Vector
+    sites: Matrix,
+    others: Matrix,
+    frame: Vector,
+    amplitude: float,
+    length: Vector,
+    degree: int,
+    noise: Vector,
 ) -> tuple[Matrix, float]:
     signal = 1.0
     for variance in noise:
@@ -85,7 +91,7 @@ def _choose(
     tolerance = (
         _LOG_DENSITY_ERROR / signal if signal < _LOG_DENSITY_ERROR / _ROUNDING else _ROUNDING
     )
-    needed = chebyshev.nodes_needed(min(length[0] / frame[1], 1e6), tolerance)
+    needed = chebyshev.nodes_needed(min(length[0] / frame[1], 1e6), tolerance) + degree
     needed = needed if len(length) == 1 else np.inf
     dense_fits = len(sites) <= MOST_SITES
     in_basis = needed <= min(MOST_NODES, _WORTHWHILE * len(sites))
@@ -104,7 +110,7 @@ def _choose(
 
 @_choose.pullback
 def _(*_: Sequence) -> list:
-    return [None] * 6
+    return [None] * 7
 
 
 @routine

@@ -13,7 +13,7 @@ from scipy import special
 
 from kohmodels.gaussian.conditioning import condition, log_density
 from kohmodels.graphs.routines import Array, RoutineOp, Vector, namespace, routine
-from kohmodels.graphs.trees import Tree
+from kohmodels.graphs.trees import Tree, changed
 
 
 class Solved(NamedTuple):
@@ -44,6 +44,12 @@ class Term(Tree):
     diagonal: Array = None
     factor: Array = None  #: F, with a row for each independent standard normal
     blocks: tuple[Block | None, ...] = ()  #: One for each segment
+
+    def scaled(self, by: Array) -> "Term":
+        """Return the term with each entry multiplied. It must have no blocks."""
+        powers = {"mean": 1, "diagonal": 2, "factor": 1}
+        given = {k: getattr(self, k) for k in powers if getattr(self, k) is not None}
+        return changed(self, **{k: value * by ** powers[k] for k, value in given.items()})
 
 
 @dataclass(frozen=True)

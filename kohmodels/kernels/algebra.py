@@ -1,4 +1,4 @@
-"""Sums, products and powers of kernels, for use in ``pm.gp``.
+"""Kernels combined with numbers, tensors and other covariances, for use in ``pm.gp``.
 
 PyMC's own need a factor that declares its number of inputs, and our kernels take that from X.
 """

@@ -1,8 +1,10 @@
-"""What every kernel offers."""
+"""What every kernel offers, and the sums and products of kernels."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add, mul
 from typing import Any, Self
 
 import numpy as np
@@ -10,10 +12,12 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from kohmodels.data import listed
-from kohmodels.graphs.routines import Array
-from kohmodels.graphs.trees import Tree
+from kohmodels.graphs.routines import Array, namespace
+from kohmodels.graphs.trees import Tree, changed
 from kohmodels.kernels.algebra import Combinable
 from kohmodels.kernels.functionals import functionals
+from kohmodels.kernels.leibniz import product
+from kohmodels.kernels.scales import Scales
 
 
 def as_names(inputs: Hashable | Sequence | None) -> tuple | None:
@@ -24,18 +28,6 @@ def as_names(inputs: Hashable | Sequence | None) -> tuple | None:
     if not names or len(set(names)) < len(names):
         raise ValueError(f"inputs must name one or more distinct columns, got {inputs!r}")
     return names
-
-
-@dataclass(frozen=True)
-class Scales:
-    """What a kernel needs to know of the data, to choose default priors and name its unknowns."""
-
-    name: str  #: The prefix of the model's variables
-    spans: np.ndarray  #: The range of each input
-    size: np.ndarray  #: How large the process may be: a number, or one for each output
-    start: np.ndarray  #: A first guess at its size, of the same shape
-    output_dims: tuple[str, ...]
-    input_dims: tuple[str, ...]
 
 
 class Kernel(Tree, Combinable, ABC):
@@ -55,18 +47,48 @@ class Kernel(Tree, Combinable, ABC):
     def block(self, rows: Array, columns: Array | None = None) -> Array:
         """Return the covariance of two tables of functionals, or of one with itself."""
 
-    @abstractmethod
     def variance(self, points: Array) -> Array:
         """Return the variance of the process at each of the (n, d) points."""
+        return self.block(functionals(points)).diagonal()
+
+    def __add__(self, other: Any) -> Any:
+        return Sum.of(self, other) if isinstance(other, Kernel) else super().__add__(other)
+
+    def __mul__(self, other: Any) -> Any:
+        return Product.of(self, other) if isinstance(other, Kernel) else super().__mul__(other)
 
     @property
-    def resolution(self) -> tuple[Array, Array] | None:
-        """The amplitude and length of a squared exponential as hard to interpolate, if any is."""
+    def named_inputs(self) -> tuple[Hashable, ...]:
+        """The columns that it, or any part of it, asks for by name."""
+        return self.inputs or ()
+
+    @property
+    def weights(self) -> tuple[Callable, ...]:
+        """The user's functions of x that scale it, or any part of it."""
+        return ()
+
+    @property
+    def states_amplitude(self) -> bool:
+        """Whether its size is given, rather than left to a default."""
+        return getattr(self, "amplitude", 1) is not None
+
+    @property
+    def resolution(self) -> tuple[Array, Array, int] | None:
+        """A process of one input that is as hard to interpolate, if any is.
+
+        That is a squared exponential of this amplitude and length, times a polynomial of this
+        degree.
+        """
         return None
 
     def is_resolved_above(self, shortest: float) -> bool:
         """Tell whether a basis that resolves this length will do for nearly all of the prior."""
         return False
+
+    @property
+    def shape_length(self) -> tuple[Array, Callable[[float], "Kernel"]] | None:
+        """If one length fixes its correlations: that length, and the kernel for any other."""
+        return None
 
     def require(self, order: int) -> None:
         """Refuse a derivative that the process lacks."""
@@ -92,16 +114,21 @@ class Kernel(Tree, Combinable, ABC):
         inputs = len(self.inputs or ()) or points.type.shape[1] or np.inf
         if not all(0 <= axis < inputs for axis in along):
             raise ValueError(f"along must number the kernel's inputs from 0, got {along}")
-        rows = functionals(points, orders[0], along[0])
+        rows, kernel = functionals(points, orders[0], along[0]), self.stated(points)
         if Xs is None and orders == (0, 0):
-            return self.block(rows)
-        return self.block(
+            return kernel.block(rows)
+        return kernel.block(
             rows, functionals(self._points(X if Xs is None else Xs), orders[1], along[1])
         )
 
     def diag(self, X: Any) -> TensorVariable:
         """Return the variance at each row of X."""
-        return self.variance(self._points(X))
+        points = self._points(X)
+        return self.stated(points).variance(points)
+
+    def stated(self, points: TensorVariable) -> Self:
+        """Return what :meth:`bind` would, for use in ``pm.gp`` at these points."""
+        raise TypeError(f"{type(self).__name__} cannot be a pm.gp covariance")
 
     def _points(self, X: Any) -> TensorVariable:
         X = pt.as_tensor(X).astype("float64")
@@ -112,3 +139,101 @@ class Kernel(Tree, Combinable, ABC):
         if not all(isinstance(column, int) for column in self.inputs):
             raise TypeError(f"in pm.gp, inputs must be column numbers, got {self.inputs}")
         return X[:, list(self.inputs)]
+
+
+@dataclass(frozen=True, eq=False)
+class _Several(Kernel):
+    """Kernels that are combined. Part k names its variables ``discrepancy_k_…``, from 1."""
+
+    parts: tuple[Kernel, ...]
+
+    @classmethod
+    def of(cls, *kernels: Kernel) -> Self:
+        groups = [kernel.parts if isinstance(kernel, cls) else (kernel,) for kernel in kernels]
+        return cls(tuple(part for group in groups for part in group))
+
+    @property
+    def inputs(self) -> tuple[Hashable, ...] | None:  # type: ignore[override]
+        return self.named_inputs if all(part.inputs for part in self.parts) else None
+
+    @property
+    def named_inputs(self) -> tuple[Hashable, ...]:
+        return tuple(dict.fromkeys(name for part in self.parts for name in part.named_inputs))
+
+    @property
+    def smoothness(self) -> float:  # type: ignore[override]
+        return min(part.smoothness for part in self.parts)
+
+    @property
+    def weights(self) -> tuple[Callable, ...]:
+        return tuple(weight for part in self.parts for weight in part.weights)
+
+    def require(self, order: int) -> None:
+        for part in self.parts:
+            part.require(order)
+
+    def _bind(self, scales: Sequence[Scales]) -> tuple[Self, ...]:
+        bound = [
+            part.bind(replace(each, name=f"{each.name}_{number}"))
+            for number, (part, each) in enumerate(zip(self.parts, scales, strict=True), 1)
+        ]
+        return tuple(changed(self, parts=parts) for parts in zip(*bound, strict=True))
+
+
+class Sum(_Several):
+    """k₁ + k₂: the sum of independent processes."""
+
+    def bind(self, scales: Scales) -> tuple[Self, ...]:
+        return self._bind([replace(scales, has_amplitude=True)] * len(self.parts))
+
+    def block(self, rows: Array, columns: Array | None = None) -> Array:
+        return reduce(add, [part.block(rows, columns) for part in self.parts])
+
+    @property
+    def states_amplitude(self) -> bool:
+        return all(part.states_amplitude for part in self.parts)
+
+    @property
+    def resolution(self) -> tuple[Array, Array, int] | None:
+        each = [part.resolution for part in self.parts]
+        if any(resolution is None for resolution in each):
+            return None
+        amplitudes, lengths, degrees = zip(*each, strict=True)  # type: ignore[arg-type]
+        return reduce(add, amplitudes), reduce(namespace(*lengths).minimum, lengths), max(degrees)
+
+    def is_resolved_above(self, shortest: float) -> bool:
+        return all(part.is_resolved_above(shortest) for part in self.parts)
+
+    def full(self, X: Any, Xs: Any = None) -> TensorVariable:  # type: ignore[override]
+        return reduce(add, [part.full(X, Xs) for part in self.parts])
+
+    def diag(self, X: Any) -> TensorVariable:
+        return reduce(add, [part.diag(X) for part in self.parts])
+
+
+class Product(_Several):
+    """k₁ k₂. Only the product of the amplitudes matters, so at most one takes the default."""
+
+    def bind(self, scales: Scales) -> tuple[Self, ...]:
+        # A sum needs its amplitudes to weigh its own parts, so it carries the size if any does.
+        carrier = max(range(len(self.parts)), key=lambda k: isinstance(self.parts[k], Sum))
+        wanted = scales.has_amplitude and not self.states_amplitude
+        one = np.ones_like(scales.size)
+        each = [replace(scales, size=one, start=one, has_amplitude=False)] * len(self.parts)
+        each[carrier] = scales if wanted else each[carrier]
+        return self._bind(each)
+
+    def block(self, rows: Array, columns: Array | None = None) -> Array:
+        first, *rest = self.parts
+        others = rest[0] if len(rest) == 1 else Product(tuple(rest))
+        return product(first.block, others.block, rows, columns)
+
+    @property
+    def states_amplitude(self) -> bool:
+        return any(part.states_amplitude for part in self.parts)
+
+    def full(self, X: Any, Xs: Any = None) -> TensorVariable:  # type: ignore[override]
+        return reduce(mul, [part.full(X, Xs) for part in self.parts])
+
+    def diag(self, X: Any) -> TensorVariable:
+        return reduce(mul, [part.diag(X) for part in self.parts])

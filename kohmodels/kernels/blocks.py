@@ -94,7 +94,7 @@ def _lag(row: Vector, column: Vector, rate: Vector, lag: Vector) -> float:
 
 @helper
 def _scratch(inputs: int) -> tuple:
-    return np.empty(inputs), np.empty(inputs, np.int64), np.empty(8)
+    return np.empty(inputs), np.empty(inputs, np.int64), np.empty(12)
 
 
 @routine

@@ -1,28 +1,25 @@
 """Kernels that depend on the distance between points alone."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pytensor.tensor import TensorVariable
+from scipy import special
 
 from kohmodels.graphs.routines import Array, namespace
-from kohmodels.graphs.store import stored
 from kohmodels.graphs.trees import changed
 from kohmodels.kernels import blocks
-from kohmodels.kernels.base import Kernel, Scales, as_names
-from kohmodels.priors import (
-    Jeffreys,
-    OnVariance,
-    Prior,
-    check_scale,
-    is_distribution,
-    register_scale,
-)
+from kohmodels.kernels.base import Kernel, as_names
+from kohmodels.kernels.scales import Scales, checked, stated
+from kohmodels.priors import Prior, is_distribution
 
-# The default length is log-normal: its median is this share of the span, and this is its log sd.
-_LENGTH_SHARE, _LENGTH_SPREAD = 0.5, 0.8
+# With a half-normal amplitude of scale 1, δ is a product of two standard normals. This is the 99%
+# point of its absolute value, whose density is 2 K₀(z) / π.
+_RARE_SIZE = 3.6042
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,40 +44,44 @@ class Stationary(Kernel):
     inputs: Any = None
 
     profile: ClassVar[int]
+    half_distance: ClassVar[float]  #: Where ρ falls to ½
 
     def __post_init__(self) -> None:
-        for name in ("amplitude", "length"):
-            spec = getattr(self, name)
-            if isinstance(spec, Jeffreys):
-                raise ValueError(
-                    f"a Jeffreys prior on a kernel's {name} makes the posterior improper, since "
-                    "the data cannot rule out its extremes. Use a proper prior, or the default"
-                )
-            object.__setattr__(self, name, check_scale(spec, f"the kernel's {name}"))
-        object.__setattr__(self, "inputs", as_names(self.inputs))
+        amplitude, length = checked(self.amplitude, "amplitude"), checked(self.length, "length")
+        self.__dict__.update(amplitude=amplitude, length=length, inputs=as_names(self.inputs))
+
+    @classmethod
+    def within(cls, size: float, changes_over: Sequence, *, inputs: Any = None) -> Self:
+        """Return the kernel for "δ stays within ±size, and changes over distances from b to c".
+
+        At any x, |δ| exceeds `size` with probability 1%. The distance at which δ's correlation
+        falls to ½ lies between b and c with probability 90%. `changes_over` is (b, c), or one such
+        pair for each input.
+        """
+        size, ends = checked(size, "size"), checked(changes_over, "changes_over")
+        if not isinstance(size, np.ndarray) or not isinstance(ends, np.ndarray):
+            raise TypeError("size and changes_over must be numbers")
+        if ends.shape[-1:] != (2,) or not np.all(ends[..., 0] < ends[..., 1]):
+            raise ValueError(f"changes_over must be (b, c) with b < c, got {changes_over}")
+        low, high = np.log(ends / cls.half_distance).T
+        length = pm.LogNormal.dist((low + high) / 2, (high - low) / (2 * special.ndtri(0.95)))
+        return cls(pm.HalfNormal.dist(size / _RARE_SIZE), length, inputs=inputs)
 
     def bind(self, scales: Scales) -> tuple[Self, ...]:
-        outputs = scales.size.shape
-        amplitude = register_scale(
-            f"{scales.name}_amplitude",
-            self.amplitude,
-            pm.HalfNormal.dist(stored(scales.size)),
-            scales.start,
-            scales.output_dims,
-        )
-        median = _LENGTH_SHARE * (scales.spans if scales.input_dims else scales.spans[0])
-        length = register_scale(
-            f"{scales.name}_length",
-            self.length,
-            pm.LogNormal.dist(stored(np.log(median)), _LENGTH_SPREAD),
-            np.broadcast_to(median, outputs + np.shape(median)),
-            scales.output_dims + scales.input_dims,
-        )
-        length = length if scales.input_dims else length[..., None]
+        axes, amplitude = scales.axes(self.inputs), scales.amplitude(self.amplitude)
+        median = scales.length_share * scales.spans[axes if len(axes) > 1 else axes[0]]
+        length = scales.length(self.length, median, [scales.inputs[axis] for axis in axes])
+        length = length if len(axes) > 1 else length[..., None]
+        if axes != list(range(len(scales.inputs))):  # Along the others, it never changes.
+            everywhere = pt.full((*scales.size.shape, len(scales.inputs)), np.inf, "float64")
+            length = everywhere[..., axes].set(length)
         return tuple(
-            changed(self, amplitude=amplitude[index], length=length[index])
-            for index in np.ndindex(outputs)
+            changed(self, amplitude=amplitude[k], length=length[k]) for k in scales.outputs
         )
+
+    def stated(self, points: TensorVariable) -> Self:
+        length = pt.broadcast_to(stated(self.length), (points.shape[1],))
+        return changed(self, amplitude=stated(self.amplitude, 1.0), length=length)
 
     def block(self, rows: Array, columns: Array | None = None) -> Array:
         symmetric = columns is None
@@ -92,27 +93,9 @@ class Stationary(Kernel):
     def variance(self, points: Array) -> Array:
         return self.amplitude**2 * namespace(points, self.amplitude).ones(points.shape[0])
 
-    def full(self, X: Any, Xs: Any = None, **derivatives: Any) -> Array:
-        return Kernel.full(self._known(X), X, Xs, **derivatives)
-
-    def diag(self, X: Any) -> Array:
-        return Kernel.diag(self._known(X), X)
-
-    def _known(self, X: Any) -> Self:
-        """Return this kernel with a length for each input, as ``pm.gp`` needs it."""
-        amplitude: Any = 1.0 if self.amplitude is None else self.amplitude
-        for value in (amplitude, self.length):
-            if (
-                value is None
-                or isinstance(value, OnVariance)
-                or (is_distribution(value) and not value.name)
-            ):
-                raise TypeError(
-                    "as a pm.gp covariance, a kernel takes numbers or the model's own variables "
-                    f"for its amplitude and length, not priors or defaults; got {value!r}"
-                )
-        length = pt.broadcast_to(pt.as_tensor(self.length), (self._points(X).shape[1],))
-        return changed(self, amplitude=pt.as_tensor(amplitude), length=length)
+    @property
+    def shape_length(self) -> tuple[Array, Callable[[float], Kernel]]:
+        return self.length[0], lambda ell: changed(self, amplitude=1.0, length=np.array([ell]))
 
 
 class SquaredExponential(Stationary):
@@ -120,10 +103,11 @@ class SquaredExponential(Stationary):
 
     profile = blocks.SQUARED_EXPONENTIAL
     smoothness = np.inf
+    half_distance = 1.17741
 
     @property
-    def resolution(self) -> tuple[Array, Array]:
-        return self.amplitude, self.length
+    def resolution(self) -> tuple[Array, Array, int]:
+        return self.amplitude, self.length, 0
 
     def is_resolved_above(self, shortest: float) -> bool:
         lengths = Prior(self.length).draws if is_distribution(self.length) else self.length
@@ -135,6 +119,7 @@ class Matern52(Stationary):
 
     profile = blocks.MATERN_52
     smoothness = 2
+    half_distance = 1.04212
 
 
 class Matern32(Stationary):
@@ -142,3 +127,4 @@ class Matern32(Stationary):
 
     profile = blocks.MATERN_32
     smoothness = 1
+    half_distance = 0.96899

@@ -83,6 +83,7 @@ class Response:
     x: Inputs
     example: Mapping[str, np.ndarray]
     fixed: Mapping[str, Any]
+    plain: "Response | None" = None  #: If the outputs are logarithms, what they were taken of
 
     @classmethod
     def of(
@@ -122,13 +123,22 @@ class Response:
             return self
         arguments = {**self.example, **example}, {**self.fixed, **fixed}
         other = Response.of(self.simulator, self.x, *arguments, any_size=self.size != self.x.size)
-        return other.in_order(list(self.outputs))
+        return other.like(self)
+
+    def like(self, other: "Response") -> "Response":
+        """Return this with another's order of outputs, and on its scale."""
+        ordered = self.in_order(list(other.outputs))
+        return ordered if other.plain is None else ordered.logarithms()
+
+    def logarithms(self) -> "Response":
+        """Return this on the log scale. Where an output is not positive, the model fails."""
+        return replace(self, outputs={k: pt.log(v) for k, v in self.outputs.items()}, plain=self)
 
     def degree(self, names: Sequence[str]) -> float:
         """Return a bound on the outputs' total degree in these parameters, or infinity."""
         inputs = [tensor for name, tensor in self.placeholders.items() if name in names]
         read = polynomial_degree(list(self.outputs.values()), inputs)
-        return min(read, self.simulator.degree(names))
+        return read if self.plain else min(read, self.simulator.degree(names))
 
     def in_order(self, names: Sequence[Hashable]) -> "Response":
         """Return this with its outputs in the given order."""

@@ -10,7 +10,6 @@ from kohmodels.analysis.fit import Fit
 from kohmodels.analysis.forecast import Forecast
 from kohmodels.discrepancy import sites
 from kohmodels.gaussian.terms import Gaussian
-from kohmodels.kernels.functionals import AXIS, ORDER
 from kohmodels.likelihoods.base import Propagated
 from kohmodels.simulators import BlackBox
 from kohmodels.surrogates import Surrogate
@@ -99,25 +98,23 @@ def between_constraints(fit: Fit) -> Iterator[Finding]:
     for index, (_, process) in enumerate(gaussian.segments):
         if process is None:
             continue
-        table, owners = process.knowledge.gaps(process.frame.spans)
+        gaps, table, lower, upper = process.knowledge.gaps()
         if not len(table):
             continue
-        lower, upper = process.knowledge.lower[owners], process.knowledge.upper[owners]
         moments = [_moments(each, index, y, table) for each in fit.thinned(_DRAWS).each(gaussian)]
         mean, sd = np.swapaxes(moments, 0, 1)
         chances = (special.ndtr((lower - mean) / sd) + special.ndtr((mean - upper) / sd)).mean(0)
         if (chance := float(chances.max())) > _LIKELY_VIOLATION:
-            worst = table[chances.argmax()]
-            what = ("value", "slope", "curvature")[int(worst[ORDER])]
-            place = ", ".join(f"{value:.4g}" for value in worst[:AXIS] + process.frame.centre)
+            worst = gaps[chances.argmax()]
+            what, place = worst.kind, ", ".join(f"{value:.4g}" for value in worst.point)
             yield Finding(
                 "constraint",
                 what,
                 chance,
                 f"The constraint on the discrepancy's {what} fails between its points: at {place}, "
                 f"with probability {chance:.0%}.",
-                "If it should hold there too, add that point to at=. If the fit then worsens, the "
-                "data contradict it.",
+                "If it should hold there too, use between=, or raise its points=. If the fit then "
+                "worsens, the data contradict it.",
             )
 
 

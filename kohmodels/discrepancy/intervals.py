@@ -1,0 +1,80 @@
+"""Bounds over an interval, as bounds at a few points.
+
+Between close points a smooth δ has little room to stray. The exception is beside a point where it
+is pinned to the bound itself, and there the next derivative's sign closes the gap.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+
+from kohmodels.discrepancy.constraints import Constraint
+from kohmodels.discrepancy.facts import Fact, Facts
+
+_PER_LENGTH = 2.0  # Points for each distance over which the bounded derivative changes.
+_FEWEST, _MOST = 8, 40
+_HIGHEST_ORDER = 4
+
+
+def add_intervals(facts: Facts, constraints: Sequence[Constraint]) -> None:
+    """Add the facts that stand for these constraints, after all those at points."""
+    for constraint in constraints:
+        _check(facts, constraint)
+        for end in constraint.between:
+            facts.add(_at(constraint, end))
+    for constraint in constraints:
+        start, stop = constraint.between
+        stated = [f.point[0] for f in facts.items if f.order == constraint.order]
+        stated = [x for x in stated if start <= x <= stop]
+        grid = np.linspace(start, stop, constraint.points or _count(facts, constraint))
+        apart = np.abs(grid[:, None] - stated).min(axis=1) > (grid[1] - grid[0]) / 4
+        for x in [*stated, *grid[apart]]:
+            facts.add(_at(constraint, x))
+        for x in stated:
+            _bound_next(facts, _at(constraint, x), [1] * int(x < stop) + [-1] * int(x > start))
+
+
+def _check(facts: Facts, constraint: Constraint) -> None:
+    if len(inputs := facts.domain.inputs) > 1:
+        raise ValueError(
+            f"{constraint} needs a δ of one input, and this one has {list(inputs)}. Give the "
+            "kernel inputs=, or bound δ at points with at="
+        )
+    constraint.axis(inputs)
+    if constraint.order >= facts.kernel.smoothness:
+        raise ValueError(
+            f"{constraint} bounds the kernel's highest derivative, which is too rough: it crosses "
+            "any bound between the points, however many there are. Use a smoother kernel"
+        )
+
+
+def _at(constraint: Constraint, x: float) -> Fact:
+    (low,), (high,) = constraint.limits(1)
+    return Fact(np.array([x]), constraint.order, 0, low, high, (constraint,))
+
+
+def _count(facts: Facts, constraint: Constraint) -> int:
+    """The bounded derivative changes over about its sd divided by that of the next."""
+    start, stop = constraint.between
+    places = np.linspace(start, stop, _FEWEST)[:, None]
+    own, following = (
+        np.diag(facts.kernel.block(facts.domain.table(places, constraint.order + step))).max()
+        for step in (0, 1)
+    )
+    lengths = (stop - start) * np.sqrt(following / own)
+    return int(np.clip(np.ceil(_PER_LENGTH * lengths) + 1, _FEWEST, _MOST))
+
+
+def _bound_next(facts: Facts, fact: Fact, sides: Sequence[int]) -> None:
+    """Where δ is pinned to its bound, the first free derivative must lead it inside."""
+    value = facts.pinned(fact)
+    inward = 1 if value == fact.lower else -1 if value == fact.upper else 0
+    highest = min(facts.kernel.smoothness, _HIGHEST_ORDER)
+    for order, side in product(range(fact.order + 1, int(highest) + 1), sides if inward else ()):
+        below = [replace(fact, order=k) for k in range(fact.order + 1, order)]
+        if all(facts.pinned(each) == 0 for each in below):
+            rising = inward * side ** (order - fact.order) > 0
+            low, high = (0.0, np.inf) if rising else (-np.inf, 0.0)
+            facts.add(replace(fact, order=order, lower=low, upper=high))
