@@ -101,7 +101,7 @@ class Assembly:
         )
         processes = {}
         for k, kernel, where in zip(self.outputs, self.kernel.bind(scales), sites, strict=True):
-            numeric = kernel
+            numeric = sketch.Sketch(kernel)
             if any(each.between is not None for each in groups[k]):
                 table = functionals(points[self.data.rows[k]])
                 numeric = (

@@ -33,6 +33,8 @@ def with_bounds(process: Process, name: str, data: tuple[Array, Array, bool] | N
     pm.modelcontext(None).add_coord(dim, knowledge.labels)
     mean, covariance = process.bounded_prior()
     offsets = stored(knowledge.offsets) if knowledge.offsets.any() else 0.0
+    if knowledge.margins.any():
+        offsets = offsets + process.margins(stored(knowledge.margins))
     guide = None if data is None else process.bounded_posterior(*data)
     bounded: Array = TruncatedMvNormal(
         name,
@@ -55,7 +57,7 @@ def _cheap_log_mass(process: Process, covariance: Array) -> Array | None:
     knowledge, kernel = process.knowledge, process.kernel
     if not knowledge.signs_only:
         return None
-    if len(knowledge.lower) <= 3:
+    if len(knowledge.lower) <= 3 and not knowledge.margins.any():
         return log_orthant_mass(covariance, np.where(np.isinf(knowledge.upper), 1.0, -1.0))[0]
     if len(process.frame.inputs) > 1 or kernel.shape_length is None:
         return None
@@ -72,7 +74,9 @@ def _cheap_log_mass(process: Process, covariance: Array) -> Array | None:
     masses = []
     for length in np.exp(knots):
         unit = at_length(length)
-        moments = changed(process, kernel=unit, table=knowledge.table, known=pins).bounded_prior()
+        at_unit = changed(process, kernel=unit, table=knowledge.table, known=pins)
+        mean, covariance = at_unit.bounded_prior()
+        moments = mean + at_unit.margins(knowledge.margins), covariance
         masses.append(log_box_mass(*moments, knowledge.lower, knowledge.upper, MASS_TOLERANCE)[0])
     pieces = CubicSpline(knots, masses, bc_type="clamped").c
     return _spline(pt.log(own_length), stored(knots), stored(pieces))[0]

@@ -8,6 +8,7 @@ import numpy as np
 
 from kohmodels.discrepancy.constraints import Constraint
 from kohmodels.discrepancy.domain import Domain
+from kohmodels.discrepancy.sketch import Sketch
 from kohmodels.kernels import Kernel
 
 #: Points closer than this share of the inputs' range are one point.
@@ -36,6 +37,10 @@ class Fact:
         return ("value", "slope", "curvature", "third derivative", "fourth derivative")[self.order]
 
     @property
+    def stands_for_interval(self) -> bool:
+        return all(source.between is not None for source in self.sources)
+
+    @property
     def names(self) -> str:
         return " and ".join(dict.fromkeys(map(repr, self.sources)))
 
@@ -45,9 +50,14 @@ class Facts:
     """A growing list of facts about a process with this mean."""
 
     domain: Domain
-    kernel: Kernel  #: With typical numbers for its unknowns
+    sketch: Sketch
     mean: Any
     items: list[Fact] = field(default_factory=list)
+
+    @property
+    def kernel(self) -> Kernel:
+        """With typical numbers for its unknowns."""
+        return self.sketch.kernel
 
     def add(self, new: Fact) -> None:
         """Add a fact, or narrow the one that is about the same functional."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse.csgraph import minimum_spanning_tree
@@ -10,13 +11,25 @@ from scipy.spatial.distance import pdist, squareform
 from kohmodels.discrepancy.constraints import Constraint
 from kohmodels.discrepancy.facts import SAME_POINT, Fact, Facts
 from kohmodels.discrepancy.intervals import add_intervals
-from kohmodels.kernels.functionals import ORDER
+from kohmodels.kernels.functionals import NUGGET, ORDER
 
 # Shares of a functional's variance. They keep nearly dependent constraints invertible.
 _EQUALITY_NUGGET, _BOUND_NUGGET = 1e-12, 1e-8
 
+# An interval's points nearly fix each other, so their exact bounds would be walls to a sampler.
+# They are blurred by this share of their posterior sd, and moved inward by this many blurs.
+_BLUR, _MARGIN = 0.03, 1.5
+
 MOST_BOUNDS = 100
 _GAP_STEPS = np.arange(1, 8) / 8
+
+
+class Constrained(NamedTuple):
+    """Those among some points whose value is constrained."""
+
+    points: np.ndarray
+    rows: np.ndarray  #: Of their constraints in the table
+    nearness: np.ndarray  #: The inverse-distance weight of each, at every point
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +44,8 @@ class Knowledge:
     lower: np.ndarray
     upper: np.ndarray
     offsets: np.ndarray  #: The prior mean of each bounded functional
+    margins: np.ndarray  #: How far each is held from its bound, in units of its prior sd
+    pinned: tuple[Fact, ...]
     bounded: tuple[Fact, ...]
     facts: Facts
 
@@ -55,12 +70,19 @@ class Knowledge:
         bounded = [f for f in kept if f.lower < f.upper and np.isfinite([f.lower, f.upper]).any()]
         _check_count(len(bounded))
         bounded = _spread_out(bounded, facts.domain.spans)
-        nuggets = [_EQUALITY_NUGGET] * len(pinned) + [_BOUND_NUGGET] * len(bounded)
+        pins, blur = facts.table(pinned, _EQUALITY_NUGGET), np.zeros(len(bounded))
+        if any(soft := [fact.stands_for_interval for fact in bounded]):
+            left = facts.sketch.share_left(pins, facts.table(bounded))
+            blur = _BLUR * np.sqrt(np.maximum(left, 0)) * soft
+        nuggets = np.maximum(blur**2, _BOUND_NUGGET)
+        outward = [float(np.isinf(f.lower)) - float(np.isinf(f.upper)) for f in bounded]
         return cls(
-            facts.table(pinned + bounded, nuggets),
+            np.concatenate([pins, facts.table(bounded, nuggets)]),
             _net_limits(facts, pinned)[0],
             *_net_limits(facts, bounded),
             facts.means(bounded),
+            _MARGIN * blur * outward,
+            tuple(pinned),
             tuple(bounded),
             facts,
         )
@@ -96,12 +118,14 @@ class Knowledge:
                 between += [replace(group[0], point=a + step * (b - a)) for step in _GAP_STEPS]
         return between, self.facts.table(between), *_net_limits(self.facts, between)
 
-    def values_at(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return which of the points have their value in the table, and in which row."""
-        spans = self.facts.domain.spans
-        gaps = np.abs(points[:, None, : len(spans)] - self.table[:, : len(spans)])
-        here, rows = np.nonzero((gaps <= SAME_POINT * spans).all(-1) & (self.table[:, ORDER] == 0))
-        return here, rows
+    def values_at(self, points: np.ndarray) -> Constrained:
+        """Find the points whose value is in the table."""
+        spans, table = self.facts.domain.spans, self.table
+        rows = np.flatnonzero((table[:, ORDER] == 0) & (table[:, NUGGET] <= _BOUND_NUGGET))
+        gaps = np.abs(points[:, None, : len(spans)] - table[rows, : len(spans)]) / spans
+        here, which = np.nonzero((gaps <= SAME_POINT).all(axis=-1))
+        nearness = 1 / ((gaps[:, which] ** 2).sum(axis=-1) + 1e-100)
+        return Constrained(here, rows[which], nearness / nearness.sum(axis=1, keepdims=True))
 
 
 def _net_limits(facts: Facts, some: Sequence[Fact]) -> tuple[np.ndarray, np.ndarray]:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kohmodels.discrepancy.domain import Domain
-from kohmodels.discrepancy.knowledge import Knowledge
+from kohmodels.discrepancy.knowledge import Constrained, Knowledge
 from kohmodels.discrepancy.sites import MOST_SITES, Sites
 from kohmodels.gaussian.boxes import draw_in_box
 from kohmodels.gaussian.conditioning import Conditioned, condition, draw, marginals
@@ -26,7 +26,7 @@ class Targets:
     """Points at which to predict δ."""
 
     sites: Sites
-    constrained: tuple[np.ndarray, np.ndarray]  #: Rows whose value is a constraint's, and which
+    constrained: Constrained
     mean: np.ndarray  #: δ's prior mean
 
 
@@ -57,6 +57,11 @@ class Process(Tree):
     def bounded_prior(self) -> tuple[Array, Array]:
         """Return the mean and the covariance of the bounded functionals, given the pinned ones."""
         return given_pins(self.kernel.block(self.table), self.pins, len(self.knowledge.lower))
+
+    def margins(self, shares: Array) -> Array:
+        """Return these shares of the bounded functionals' prior sds."""
+        variance = self.kernel.block(self.table).diagonal()[len(self.knowledge.values) :]
+        return shares * variance**0.5
 
     def bounded_posterior(
         self, residuals: Array, diagonal: Array, with_factor: bool
@@ -99,7 +104,8 @@ class Process(Tree):
         """Draw the bounded functionals from their prior, then δ. For NumPy values only."""
         knowledge, process = self.knowledge, self
         if len(knowledge.lower):
-            box = *self.bounded_prior(), knowledge.lower, knowledge.upper
+            margins = self.margins(knowledge.margins)
+            box = *self.bounded_prior(), knowledge.lower - margins, knowledge.upper - margins
             (bounded,) = draw_in_box(rng.integers(2**53, size=1), *box)
             process = changed(self, known=np.concatenate([knowledge.values, bounded]))
         table, scale = self._standing_for(targets)
@@ -175,21 +181,24 @@ class Posterior:
 
     def marginals(self) -> tuple[np.ndarray, np.ndarray]:
         """Return each row's mean at the targets, and the variance."""
-        sites, (here, rows) = self.targets.sites, self.targets.constrained
+        sites, constrained = self.targets.sites, self.targets.constrained
         means, variance = map(sites.spread, marginals(self.means, self.covariance, sites.t))
         if self.known is not None:
+            here = constrained.points
             means[:, here], variance[here] = 0.0, 0.0
-            means[0, here] = self.known[rows]
+            means[0, here] = self.known[constrained.rows]
         means[0] += self.targets.mean
         return means, np.maximum(variance, 0)
 
     def draw(self, mix: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Return one curve, for this mix (1, −w) of the rows."""
-        sites, (here, rows) = self.targets.sites, self.targets.constrained
+        sites, (here, rows, nearness) = self.targets.sites, self.targets.constrained
         normals = rng.standard_normal(len(self.scale))
         curve = sites.spread(draw(mix @ self.means, self.covariance, self.scale, normals, sites.t))
         if self.known is not None:
-            curve[here] = self.known[rows]  # Exactly, where the nuggets leave it only nearly so.
+            # The nuggets leave the constrained values only nearly met. Shift the curve smoothly.
+            curve += nearness @ (self.known[rows] - curve[here])
+            curve[here] = self.known[rows]
         return curve + self.targets.mean
 
 

@@ -1,6 +1,7 @@
 """A kernel with numbers for its unknowns, for what must be decided before sampling."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,26 @@ from kohmodels.kernels import Kernel
 _MOST_ROWS, _TRIES, _PRIOR_DRAWS = 150, 60, 30
 
 
+@dataclass(frozen=True)
+class Sketch:
+    """A kernel of numbers, and roughly how the data inform it."""
+
+    kernel: Kernel
+    seen: np.ndarray | None = None  #: Observed functionals
+    noise: float = 0.0  #: Their noise variance
+
+    def share_left(self, pins: np.ndarray, table: np.ndarray) -> np.ndarray:
+        """Return the share of each functional's variance that the data and the pins leave."""
+        seen = pins[:0] if self.seen is None else self.seen
+        covariance = self.kernel.block(np.concatenate([seen, pins, table]))
+        given = len(seen) + len(pins)
+        if not given:
+            return np.ones(len(table))
+        noise = np.repeat([self.noise, 0.0], [len(seen), len(pins)])
+        left = condition(np.zeros((1, given)), covariance, len(table), noise, brief=True).covariance
+        return np.nan_to_num(left.diagonal() / covariance.diagonal()[given:])
+
+
 def at_start(tensors: Sequence[Array]) -> list[np.ndarray]:
     """Return tensors of the current model where its samplers start."""
     model = pm.modelcontext(None).root
@@ -31,10 +52,10 @@ def at_start(tensors: Sequence[Array]) -> list[np.ndarray]:
     return evaluate([tensor.copy() for tensor in replaced])
 
 
-def typical(kernel: Kernel) -> Kernel:
+def typical(kernel: Kernel) -> Sketch:
     """Return the kernel at its priors' centres."""
     skeleton, tensors = split(kernel)
-    return join(skeleton, at_start(tensors))
+    return Sketch(join(skeleton, at_start(tensors)))
 
 
 def drawn[T](tree: T, count: int, random_seed: Any) -> list[T]:
@@ -48,7 +69,7 @@ def drawn[T](tree: T, count: int, random_seed: Any) -> list[T]:
     return [join(skeleton, [each[i] for each in values]) for i in range(count)]
 
 
-def roughest(kernel: Kernel, table: np.ndarray) -> Kernel:
+def roughest(kernel: Kernel, table: np.ndarray) -> Sketch:
     """Return the one of a few prior draws that changes the most between these functionals."""
 
     def roughness(each: Kernel) -> float:
@@ -56,10 +77,10 @@ def roughest(kernel: Kernel, table: np.ndarray) -> Kernel:
         return -covariance.mean() / covariance.diagonal().mean()
 
     table = table[_some_rows(table)]
-    return max(drawn(kernel, _PRIOR_DRAWS, 0), key=roughness)
+    return Sketch(max(drawn(kernel, _PRIOR_DRAWS, 0), key=roughness))
 
 
-def fitted(kernel: Kernel, table: np.ndarray, residuals: Array) -> Kernel:
+def fitted(kernel: Kernel, table: np.ndarray, residuals: Array) -> Sketch:
     """Return the kernel that roughly best explains the starting residuals at these functionals.
 
     Each unknown may move from its prior's centre by a factor with a standard log-normal penalty.
@@ -67,7 +88,7 @@ def fitted(kernel: Kernel, table: np.ndarray, residuals: Array) -> Kernel:
     skeleton, tensors = split(kernel)
     *values, errors = at_start([*tensors, residuals])
     rows = _some_rows(table)
-    table, errors = table[rows], errors[rows]
+    table, errors, share = table[rows], errors[rows], len(rows) / len(table)
     free = np.array([bool(rvs_in_graph(tensor)) for tensor in tensors] + [True])
 
     def moved(z: np.ndarray) -> tuple[Kernel, float]:
@@ -84,10 +105,11 @@ def fitted(kernel: Kernel, table: np.ndarray, residuals: Array) -> Kernel:
     tries = np.random.default_rng(0).normal(size=(_TRIES, free.sum()))
     start = min([np.zeros(free.sum()), *(1.5 * tries)], key=cost)
     if np.isinf(cost(start)):
-        return moved(0 * start)[0]
+        return typical(kernel)
     simplex = start + np.eye(len(start) + 1, len(start)) / 2
     options = {"initial_simplex": simplex, "xatol": 0.05, "fatol": 0.05}
-    return moved(minimize(cost, start, method="Nelder-Mead", options=options).x)[0]
+    best, noise = moved(minimize(cost, start, method="Nelder-Mead", options=options).x)
+    return Sketch(best, table, noise * share)
 
 
 def _some_rows(table: np.ndarray) -> np.ndarray:

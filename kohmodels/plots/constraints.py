@@ -6,7 +6,6 @@ from collections.abc import Hashable
 import numpy as np
 from matplotlib.axes import Axes
 
-from kohmodels.kernels.functionals import AXIS, ORDER
 from kohmodels.observed import Calibration
 from kohmodels.plots.abscissa import Abscissa
 from kohmodels.plots.canvas import GREEN, ORANGE, plain
@@ -30,17 +29,12 @@ def mark_constraints(
     if process is None or not abscissa.joined or abscissa.column not in process.frame.inputs:
         return
     known, inputs = process.knowledge, process.frame.inputs
-    column, pins = inputs.index(abscissa.column), len(known.values)
-    limits = [
-        ("=", known.table[:pins], known.values),
-        ("≤", known.table[pins:], known.upper),
-        ("≥", known.table[pins:], known.lower),
-    ]
-    groups = defaultdict(list)
-    for relation, table, values in limits:
-        for row, value in zip(table[np.isfinite(values)], values[np.isfinite(values)], strict=True):
-            place = row[column] + process.frame.centre[column]
-            groups[int(row[ORDER]), int(row[AXIS]), relation].append((place, value))
+    column, groups = inputs.index(abscissa.column), defaultdict(list)
+    for fact in (*known.pinned, *known.bounded):
+        bounds = {"≤": fact.upper, "≥": fact.lower}
+        for relation, value in ({"=": fact.lower} if fact.lower == fact.upper else bounds).items():
+            if np.isfinite(value):
+                groups[fact.order, fact.axis, relation].append((fact.point[column], value))
 
     rows = sorted({(order, axis) for order, axis, _ in groups if order})
     for (order, axis, relation), marks in sorted(groups.items()):

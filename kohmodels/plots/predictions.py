@@ -109,7 +109,9 @@ def plot_prediction(
         if "data" in known:
             axes.plot(abscissa.places, known["data"], "k.", markersize=4, label="Data")
         elif beside is not None:
-            values = data.values[:, data.outputs.index(name) if data.outputs else 0]
+            values = (data.measured or data).values[
+                :, data.outputs.index(name) if data.outputs else 0
+            ]
             axes.plot(beside.places, values, "k.", markersize=4, label="Data")
         if "held_out" in known:
             axes.plot(abscissa.places, known["held_out"], "kx", markersize=4, label="Held out")
