@@ -18,6 +18,7 @@ class Run:
     seconds: float
     compiling: float = 0.0
     divergences: float = 0.0
+    rhat: float = np.nan  #: The largest of any unknown in any run
 
     @property
     def rate(self):
@@ -36,7 +37,7 @@ def sample(model, names=None, seeds=5):
     """Average some runs at pm.sample's defaults: 2 chains of 400 tuning steps and 1,000 draws."""
     start = time.process_time()
     compiled = nutpie.compile_pymc_model(model)
-    compiling, runs = time.process_time() - start, []
+    compiling, runs, rhats = time.process_time() - start, [], []
     for seed in range(seeds):
         start = time.process_time()
         fit = nutpie.sample(compiled, chains=2, cores=1, tune=400, seed=seed, progress_bar=False)
@@ -44,7 +45,8 @@ def sample(model, names=None, seeds=5):
         unknowns = names or [variable.name for variable in model.free_RVs]
         divergences = float(fit["sample_stats"]["diverging"].mean())
         runs.append((smallest_ess(fit, unknowns), seconds, compiling, divergences))
-    return Run(*np.mean(runs, axis=0))
+        rhats += [float(r.max()) for r in az.rhat(fit, var_names=unknowns).data_vars.values()]
+    return Run(*np.mean(runs, axis=0), max(rhats))
 
 
 def gradient_seconds(model, point=None, budget=2.0):

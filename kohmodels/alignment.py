@@ -15,6 +15,7 @@ import pytensor
 import pytensor.tensor as pt
 from pymc.distributions.distribution import _support_point
 from pymc.distributions.transforms import _default_transform
+from pymc.initial_point import make_initial_point_expression
 from pymc.logprob.abstract import _logprob
 from pymc.logprob.transforms import CircularTransform, Transform
 from pymc.model.fgraph import fgraph_from_model, model_free_rv, model_from_fgraph
@@ -86,7 +87,7 @@ def _own_transform(dist: Array) -> Transform | None:
 
 def _laplace_draws(model: pm.Model) -> list[np.ndarray] | None:
     """Return some draws of each of the sampler's variables, if the density has a clear peak."""
-    start = pm.initial_point.make_initial_point_expression(
+    start = make_initial_point_expression(
         free_rvs=model.free_RVs,
         rvs_to_transforms=model.rvs_to_transforms,
         initval_strategies=model.rvs_to_initial_values,
@@ -139,10 +140,8 @@ def _rebuilt(model: pm.Model, members: Sequence[_Member], frames: Sequence[Array
         inputs = [dist, frame, pt.concatenate(seen) if seen else pt.zeros(0)]
         inner = [each.type() for each in inputs]
         op = AlignedRV(inner, [inner[0].copy()], ndim_supp=0)
-        op._print_name, op.transform = (
-            dist.owner.op._print_name,
-            Aligned(member.prior.shape, member.is_sd),
-        )
+        op._print_name = dist.owner.op._print_name
+        op.transform = Aligned(member.prior.shape, member.is_sd)
         value = pt.tensor(f"{name}_{Aligned.name}__", dtype=dist.dtype, shape=member.prior.shape)
         new = model_free_rv(op(*inputs), value, op.transform, name, *old.owner.op.dims)
         graph.replace(old, new, import_missing=True)

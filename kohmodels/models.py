@@ -10,6 +10,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
+from kohmodels.alignment import aligned
 from kohmodels.discrepancy import Discrepancy
 from kohmodels.discrepancy.multiplier import Multiplier
 from kohmodels.embeddings import Embedding
@@ -137,6 +138,10 @@ def model(
         density = Exponentiated(density) if data.measured else density
         calibration = Calibration(data, density, whole, noise, problem, parameters, multiplier)
         observe("y", replace(calibration, errors=(surrogate, *errors)), measured)
+    # The search would cost a black box many runs, and would hide a rival optimum from R-hat.
+    has_one_peak = problem.response.simulator.resolution is None and not pilot.has_rivals
+    if embeddings and not discrepancy and isinstance(chosen, MarginalGaussian) and has_one_peak:
+        return aligned(result)
     return result
 
 

@@ -34,6 +34,7 @@ class Pilot:
     width: Mapping[str, np.ndarray]
     values: Mapping[str, np.ndarray]  #: The best fit, on the parameters' own scales
     misfit: Mapping[int, float]  #: Its root mean square residual, for each observed output
+    has_rivals: bool  #: Whether another optimum is nearly as good
 
 
 def run_pilot(priors: Mapping[str, Prior], response: Response, data: Observations) -> Pilot:
@@ -116,6 +117,7 @@ def run_pilot(priors: Mapping[str, Prior], response: Response, data: Observation
         by_name(unit * width),
         dict(zip(priors, at_best, strict=True)),
         dict(zip(data.rows, misfit(best).tolist(), strict=True)),
+        bool(np.any(high - low > error)),
     )
 
 

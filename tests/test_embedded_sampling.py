@@ -56,6 +56,18 @@ def test_model_error_levels_off_while_the_posteriors_share_falls(tmp_path):
         np.testing.assert_allclose(shares[name].sum(dim), budgets[1][name][50])
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("size", [50, 1000])
+def test_default_settings_converge_on_a_quadratic(size):
+    fit, names = sample(quadratic_model(size, 0.1)), ["l0", "l1", "l2", "embedding_cov"]
+    assert_converged(fit, names)
+    if size == 50:  # UQTk and PyTUQ agree on these, under flat priors on the embedding.
+        means = [float(fit["posterior"][name].mean()) for name in names[:3]]
+        np.testing.assert_array_less(
+            np.abs(np.subtract(means, [5.42, -2.03, -0.83])), [0.05, 0.11, 0.28]
+        )
+
+
 def proportional_model(x, y):
     problem = km.Problem(lambda x, alpha: alpha * x, x, y, {"alpha": pm.Normal.dist(1, 1)})
     return km.embedded_error(problem, Gaussian("alpha"))

@@ -131,7 +131,7 @@ class Perturbation(Tree):
         return terms / np.diag(self.basis(np.eye(len(self.families))))
 
     def coherent(self, x: Inputs) -> Self:
-        """Return this with all the germs that its curves need at these points, the old ones first."""
+        """Return this with all the germs that curves at these points need, the old ones first."""
         return self
 
     def probe(self, sd: Array) -> Self:
