@@ -133,7 +133,8 @@ def _peak(cost_and_slope: Callable, start: np.ndarray) -> tuple[np.ndarray, np.n
 
 def _rebuilt(model: pm.Model, members: Sequence[_Member], frames: Sequence[Array]) -> pm.Model:
     graph, twins = fgraph_from_model(model, inlined_views=True)
-    frames, seen = substitute(frames, {model[STORE]: twins[model[STORE]]}), []
+    frames = substitute(frames, {model[STORE]: twins[model[STORE]]})
+    seen: list[Array] = []
     for member, frame in zip(members, frames, strict=True):
         old, name = twins[member.variable], member.variable.name
         dist = stated_prior(old.owner.inputs[0])
