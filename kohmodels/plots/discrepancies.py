@@ -106,8 +106,8 @@ def plot_confounding(
         curves = part[key].transpose("draw", "point").to_numpy()
         abscissa.curves(axes, curves, array=values[chosen], cmap=colours, norm=norm)
         abscissa.annotate(axes)
-    others[0].set_ylabel(f"Discrepancy δ in {plain(name)}")
-    others[1].set_ylabel(f"Reality of {plain(name)}")
+    others[0].set_ylabel(f"{plain(name)}: discrepancy δ")
+    others[1].set_ylabel(f"{plain(name)}: reality")
     return canvas.finish(legend=False)
 
 
@@ -131,7 +131,7 @@ def _draw_curves(
         abscissa.curves(axes, curves, color=BLUE, alpha=alpha, label=label)
         mark_constraints(axes, abscissa, calibration, name)
         abscissa.annotate(axes)
-        axes.set_ylabel(f"Discrepancy δ in {plain(name)}")
+        axes.set_ylabel(f"{plain(name)}: discrepancy δ")
     return canvas.finish(legend)
 
 

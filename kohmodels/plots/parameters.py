@@ -100,6 +100,6 @@ def _ridge(ax: Axes, base: float, draws: np.ndarray, levels: list[float], label:
         grid = np.linspace(np.quantile(draws, _TAIL), np.quantile(draws, 1 - _TAIL), _RIDGE_POINTS)
         density = gaussian_kde(draws)(grid)
         top = base + _RIDGE_HEIGHT * density / density.max()
-        ax.fill_between(grid, base, top, color=SKY, alpha=0.6, linewidth=0)
+        ax.fill_between(grid, base, top, facecolor=(SKY, 0.6), edgecolor=SKY)
     low, high = np.quantile(draws, levels)
     ax.plot([low, draws.mean(), high], [base] * 3, "o-", markevery=[1], color=BLUE, label=label)

@@ -32,6 +32,7 @@ _SOURCES = {
     "noise": ("Noise", GREY),
 }
 _DRAWS = ("chain", "draw")
+_VISIBLE = 0.03  # As a share of a panel's height
 
 
 def plot_prediction(
@@ -53,6 +54,7 @@ def plot_prediction(
     """Draw the mean of ``km.predict``, with bands for reality and for a new observation.
 
     The fitted data are drawn too, unless x sets other values of an input that is not on the axis.
+    So is the median of the simulator alone, where model error moves reality visibly away from it.
 
     Parameters
     ----------
@@ -103,9 +105,10 @@ def plot_prediction(
             ends = known[key].quantile(levels, _DRAWS, skipna=False).to_numpy()
             abscissa.band(axes, *ends, color=colour, label=f"{label}, {percent(ci_prob)}")
         abscissa.line(axes, known[main].mean(_DRAWS), color=BLUE, label="Mean")
-        if main == "reality" and known["discrepancy"].any():
-            alone = known["simulator"].mean(_DRAWS)
-            abscissa.line(axes, alone, color=ORANGE, linestyle="-.", label="Simulator alone")
+        # Where the data leave the parameters loose, the simulator's tails would rule its mean.
+        alone = known["simulator"].median(_DRAWS)
+        if abs(alone - known[main].median(_DRAWS)).max() > _VISIBLE * axes.dataLim.height:
+            abscissa.line(axes, alone, color=GREEN, linestyle="-.", label="Simulator alone")
         if "data" in known:
             axes.plot(abscissa.places, known["data"], "k.", markersize=4, label="Data")
         elif beside is not None:

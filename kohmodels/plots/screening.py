@@ -1,7 +1,6 @@
 """What guides the choice of a model: sensitivity, evidence and a surrogate's accuracy."""
 
 from collections.abc import Hashable
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -25,7 +24,8 @@ from kohmodels.plots.canvas import (
 )
 from kohmodels.surrogates.base import Surrogate
 
-_DASHES, _MARKERS = ("-", "--", ":", "-."), "osD^vP"
+# Their counts and that of the colours share no factor, so thirty parameters have distinct styles.
+_DASHES, _MARKERS = ("-", "--", ":", "-.", (0, (6, 1, 1, 1, 1, 1))), "osD^vPX"
 _LINEAR_RANGE = 100  # Beyond it, a hopeless candidate would squeeze the others into one spot.
 _MOST_SCATTERS = 6
 
@@ -64,11 +64,10 @@ def plot_sobol(
     abscissa, parts = panels(indices, points, None, along, output)
     canvas = Canvas.of(ax, len(parts))
     for axes, (name, part) in zip(canvas.axes, parts.items(), strict=True):
-        styles = list(product(_DASHES, COLOURS))
         totals = part["total"].where(part["variance"] > 0).transpose("parameter", "point")
         for i, (label, total) in enumerate(zip(names, totals, strict=True)):
-            dashes, colour = styles[i % len(styles)]
-            marker = None if abscissa.joined else _MARKERS[(i + i // len(COLOURS)) % len(_MARKERS)]
+            dashes, colour = _DASHES[i % len(_DASHES)], COLOURS[i % len(COLOURS)]
+            marker = None if abscissa.joined else _MARKERS[i % len(_MARKERS)]
             abscissa.line(axes, total, color=colour, linestyle=dashes, marker=marker, label=label)
         abscissa.annotate(axes)
         of = f" of {plain(name)}" if abscissa.label != "Output" and name is not None else ""
