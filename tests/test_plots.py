@@ -108,6 +108,26 @@ def test_draws_of_the_discrepancy_meet_its_marks(pinned):
     np.testing.assert_allclose(artist(ax, "δ′ = 0").get_xdata(), [1, 2])
 
 
+def test_prior_draws_keep_their_bounds(problem):
+    known = [km.Value(at=2, lower=0.5), km.Slope(at=3, upper=0)]
+    ax = km.plot_prior_discrepancy(problem, km.kernels.Matern52(1.0, 1.0), known, draws=20)
+    curves = np.array(artist(ax, "Prior draws").get_segments())
+    assert curves[:, 1, 1].min() > 0.5 > curves[:, 3, 1].min()
+    assert legend(ax) == ["δ ≥ 0.5", "δ′ ≤ 0", "Prior draws"]
+
+
+def test_on_the_log_scale_data_keep_their_units_and_the_discrepancy_is_a_log_ratio():
+    problem = km.Problem(line, X, Y, {"theta": pm.LogNormal.dist()}, noise=0.1, scale="log")
+    kernel = km.kernels.SquaredExponential(0.2, 1.0)
+    model = km.gp_discrepancy(problem, kernel, km.Value(at=5, equals=0.3))
+    ax = km.plot_prediction(model, fit(THETA[::100]))
+    np.testing.assert_allclose(artist(ax, "Data").get_ydata(), Y)
+    assert shown(ax.yaxis.label)[0] == Y.name
+    ax = km.plot_discrepancy(model, fit(), [1.0, 5.0], draws=3)
+    curves = np.array(artist(ax, "Posterior draws").get_segments())
+    np.testing.assert_allclose(curves[:, 1, 1], 0.3, atol=1e-4)
+
+
 def test_confounding_colours_each_curve_by_its_own_parameter(pinned):
     shuffled = np.random.default_rng(0).permutation(THETA)
     _, middle, right = km.plot_confounding(pinned, fit(shuffled), "theta", draws=20)

@@ -1,6 +1,6 @@
 """Draws of the model error."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -10,14 +10,19 @@ import xarray as xr
 from matplotlib import colormaps
 from matplotlib.colors import Normalize
 
+from kohmodels import models
 from kohmodels.analysis.fit import Fit
 from kohmodels.analysis.prediction import predict
+from kohmodels.analysis.priors import sample_discrepancy
 from kohmodels.data import Inputs
-from kohmodels.observed import Calibration
+from kohmodels.discrepancy import Discrepancy
+from kohmodels.kernels import Kernel
+from kohmodels.observed import Calibration, calibration_of
 from kohmodels.plots.abscissa import panels
 from kohmodels.plots.canvas import BLUE, Canvas, plain
 from kohmodels.plots.constraints import mark_constraints
 from kohmodels.plots.parameters import entries_of
+from kohmodels.problem import Problem
 
 _BINS = 40
 
@@ -44,6 +49,32 @@ def plot_discrepancy(
     chosen = _evenly(np.arange(fit.count), draws)
     result = _predicted(fit, chosen, x, random_seed)
     return _draw_curves(result, fit.calibration, x, "Posterior draws", along, output, legend, ax)
+
+
+def plot_prior_discrepancy(
+    problem: Problem,
+    kernel: Kernel | Discrepancy | None = None,
+    constraints: Sequence = (),
+    x: Any = None,
+    *,
+    draws: int = 50,
+    along: Hashable | None = None,
+    output: Any = None,
+    legend: bool = True,
+    ax: Any = None,
+    random_seed: Any = 0,
+) -> Any:
+    """Draw the curves of ``km.sample_discrepancy``, and mark the constraints. It needs no fit.
+
+    The other arguments and the result are those of ``km.plot_prediction``.
+    """
+    curves = sample_discrepancy(
+        problem, kernel, constraints, x, draws=draws, random_seed=random_seed
+    )
+    part = kernel if isinstance(kernel, Discrepancy) else Discrepancy(kernel, constraints)
+    _, calibration = calibration_of(models.model(problem, part))
+    result = xr.Dataset({"discrepancy": curves})
+    return _draw_curves(result, calibration, x, "Prior draws", along, output, legend, ax)
 
 
 def plot_confounding(
@@ -106,7 +137,7 @@ def plot_confounding(
         curves = part[key].transpose("draw", "point").to_numpy()
         abscissa.curves(axes, curves, array=values[chosen], cmap=colours, norm=norm)
         abscissa.annotate(axes)
-    others[0].set_ylabel(f"{plain(name)}: discrepancy δ")
+    others[0].set_ylabel(_label(fit.calibration, name))
     others[1].set_ylabel(f"{plain(name)}: reality")
     return canvas.finish(legend=False)
 
@@ -131,7 +162,7 @@ def _draw_curves(
         abscissa.curves(axes, curves, color=BLUE, alpha=alpha, label=label)
         mark_constraints(axes, abscissa, calibration, name)
         abscissa.annotate(axes)
-        axes.set_ylabel(f"{plain(name)}: discrepancy δ")
+        axes.set_ylabel(_label(calibration, name))
     return canvas.finish(legend)
 
 
@@ -155,4 +186,10 @@ def _predicted(fit: Fit, chosen: np.ndarray, x: Any, random_seed: Any) -> xr.Dat
     result = predict(fit.model, idata, x, random_seed=random_seed, var_name=fit.name)
     if not result["discrepancy"].fillna(0).any():
         raise ValueError("this model has no discrepancy or embedded error to draw at these points")
+    if fit.calibration.data.measured:  # The constraints are on the log scale, so δ must be too.
+        result["discrepancy"] = np.log(result["reality"] / result["simulator"])
     return result.isel(chain=0)
+
+
+def _label(calibration: Calibration, name: Hashable) -> str:
+    return f"{'log ' if calibration.data.measured else ''}{plain(name)}: discrepancy δ"

@@ -82,7 +82,7 @@ def plot_prediction(
     """
     levels = interval_levels(ci_prob)
     forecast = Forecast.of(Fit.of(model, idata, var_name), x, simulator, noise)
-    data = forecast.fit.calibration.data
+    data = forecast.fit.calibration.data.measured or forecast.fit.calibration.data
     options: dict = {"simulator": simulator, "noise": noise, "var_name": var_name}
     result = predict(model, idata, x, random_seed=random_seed, **options)
     if "simulator" not in result:
@@ -112,9 +112,7 @@ def plot_prediction(
         if "data" in known:
             axes.plot(abscissa.places, known["data"], "k.", markersize=4, label="Data")
         elif beside is not None:
-            values = (data.measured or data).values[
-                :, data.outputs.index(name) if data.outputs else 0
-            ]
+            values = data.values[:, data.outputs.index(name) if data.outputs else 0]
             axes.plot(beside.places, values, "k.", markersize=4, label="Data")
         if "held_out" in known:
             axes.plot(abscissa.places, known["held_out"], "kx", markersize=4, label="Held out")
