@@ -20,7 +20,8 @@ from kohmodels.simulators import Response
 _CANDIDATES, _SEARCHES = 128, 6
 _MAGNITUDES = np.outer([1, -1], 10.0 ** np.arange(-12, 12.5, 0.5)).ravel()
 _MOST_SCANNED = 12  # Coordinates: a scan costs 200 runs for each.
-_COSTLY_CANDIDATES, _COSTLY_SEARCHES = 24, 2  # For a black box.
+_COSTLY_CANDIDATES, _COSTLY_SEARCHES = 24, 2  # For a black box, or a large surrogate.
+_COSTLY_WORK = 2000
 _START_WIDTH = 3.0  # In the fit's standard errors: wide enough for R-hat to mean something.
 _RIVAL_MODE = 10.0  # Other optima within this much log density are started from too.
 _SMALLEST_MISFIT = 1e-6  # As a share of y's sd.
@@ -82,7 +83,7 @@ def run_pilot(priors: Mapping[str, Prior], response: Response, data: Observation
     with np.errstate(all="ignore"):
         powers = np.hstack([np.empty((len(_MAGNITUDES), 0)), *map(_powers_of_ten, priors.values())])
         powers = (powers - origin) / unit
-        if step is None:
+        if step is None and response.simulator.work < _COSTLY_WORK:
             candidates = _candidates(powers)
             # Half the starts ignore the priors, whose bulk may be a plateau far from any good fit.
             # The best candidates tend to share one ridge, so the largest values are scanned too.
