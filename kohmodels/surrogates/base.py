@@ -125,7 +125,7 @@ class Surrogate(Simulator):
         else:
             components = features(theta)[:, None] @ coefficients.reshape(groups, terms, -1)
         width = x.size if theta.ndim == 2 else len(points)
-        flat = self.combined(components.reshape((groups * coefficients.shape[2], -1))).ravel()
+        flat = self.combined(components.reshape((groups * coefficients.shape[2], width))).ravel()
         return {name: flat[place[0] * width + place[1]] for name, place in places.items()}
 
     def typical_error(self, response: Response) -> np.ndarray:

@@ -32,7 +32,6 @@ def gaussian_process(
     outputs: Hashable | Sequence[Hashable],
     inputs: Hashable | Sequence[Hashable] = (),
     components: int | None = None,
-    warped: bool = True,
     random_seed: Any = 0,
 ) -> "Emulator":
     """Emulate a table of runs by Gaussian processes, whose covariance at θ enters the likelihood.
@@ -52,15 +51,13 @@ def gaussian_process(
     components
         How many principal components to emulate. By default, up to 16 outputs have a process each,
         and more go through at most 16 components. What these miss is part of the error.
-    warped
-        False keeps the process stationary: less accurate, but smoother at the edges of the runs.
     random_seed
         For the folds of the validation, and the subsets of a large table.
     """
     table, rng = Table.read(runs, parameters, outputs, inputs), np.random.default_rng(random_seed)
     table = table.rows(rng.permutation(len(table.points)))
     axes, truncation = _components(table, components, rng)
-    kernels = [_tuned(table, axis, warped) for axis in axes]
+    kernels = [_tuned(table, axis) for axis in axes]
     few = min(_COVARIANCE_ROWS, int(np.sqrt(_COVARIANCE_NUMBERS / len(axes))))
     order = _informative_first(table, kernels, few)[:_MOST_ROWS]
     fit = table.rows(order)
@@ -69,8 +66,7 @@ def gaussian_process(
     if len(table.groups) < _SETTINGS_PER_LENGTH * table.points.shape[1]:
         for held in table.folds(rng, 5):
             for c, (axis, kernel) in enumerate(zip(axes, kernels, strict=True)):
-                retuned = _tuned(table.rows(~held), axis, warped, kernel)
-                blind = _Conditioned.of(fit, axis, retuned, few)
+                blind = _Conditioned.of(fit, axis, _tuned(table.rows(~held), axis, kernel), few)
                 rows = held[order]
                 errors[rows, c], sds[rows, c] = blind.error[rows], blind.sd[rows]
 
@@ -185,10 +181,10 @@ class _Conditioned:
         return cls(weights, small, error, np.sqrt(variance), float(expected))
 
 
-def _tuned(table: Table, axis: np.ndarray, warped: bool, start: Matern | None = None) -> Matern:
+def _tuned(table: Table, axis: np.ndarray, start: Matern | None = None) -> Matern:
     """Fit a kernel to the first rows, which are in random order."""
     values, counts = table.values @ axis[:, None], np.minimum(_TUNING_ROWS, len(table.points))
-    bent = warped and len(table.groups) >= _SETTINGS_PER_BEND * table.points.shape[1]
+    bent = len(table.groups) >= _SETTINGS_PER_BEND * table.points.shape[1]
     for count in np.unique(counts if start is None else counts[-1]):
         start = Matern.fitted(
             table.points[:count], values[:count], table.split, bent=bent, start=start

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from math import comb
 from numbers import Integral
+from operator import mul
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from kohmodels.graphs.routines import Array, namespace
+from kohmodels.graphs.routines import Array
 from kohmodels.polynomials import LEGENDRE, Basis
 from kohmodels.polynomials.basis import polynomials
 from kohmodels.simulators import Response
@@ -177,13 +179,16 @@ class Polynomial(Surrogate):
 
 
 def _terms(degrees: np.ndarray, theta: Array, keep: Callable) -> Array:
-    """Return Π_j ψ_(degrees[k, j])(θ_j), in a graph that does not grow with the parameters."""
+    """Return Π_j ψ_(degrees[k, j])(θ_j), in a graph that grows with neither j nor k."""
     order, width = max(int(degrees.max()), 1), degrees.shape[1]
-    table = polynomials(LEGENDRE, order, theta).reshape((-1,))
+    # Powers keep the graph shallow, where the recurrence would add nodes for every degree.
+    series = np.zeros((order + 1, order + 1))
+    for k in range(order + 1):
+        series[: k + 1, k] = np.sqrt(2 * k + 1) * np.polynomial.legendre.leg2poly([0] * k + [1])
+    powers = theta[:, None] ** np.arange(1.0, order + 1)
+    table = (powers @ series[1:] + series[0]).reshape((width * (order + 1),))
     # A term has at most `order` factors other than ψ₀ = 1, so those come first and suffice.
     columns = np.argsort(-degrees, axis=1, kind="stable")[:, : min(order, width)]
     places = columns * (order + 1) + np.take_along_axis(degrees, columns, axis=1)
-    result = namespace(theta).ones(1)
-    for place in places[:, : max(1, np.count_nonzero(degrees, axis=1).max())].T:
-        result = result * table[keep(place).astype("int64")]
-    return result
+    used = places[:, : max(1, np.count_nonzero(degrees, axis=1).max())].T
+    return reduce(mul, (table[keep(place).astype("int64")] for place in used))
