@@ -9,6 +9,8 @@ from conftest import fit_at, log_likelihood, pointwise, sample
 from scipy import stats
 
 import kohmodels as km
+from kohmodels.analysis.checks.numerics import surrogate_range
+from kohmodels.analysis.fit import Fit
 from kohmodels.graphs.evaluation import UNCOMPILED, batched
 from kohmodels.observed import calibration_of
 from kohmodels.surrogates import gaussian_process, polynomial
@@ -159,6 +161,15 @@ def test_projection_through_a_polynomial_is_exact():
     np.testing.assert_allclose(budget["mean"], NEW * law.moment(3), rtol=1e-9)
     variance = NEW**2 * (law.moment(6) - law.moment(3) ** 2)
     np.testing.assert_allclose(budget["model_error"], variance, rtol=1e-9)
+
+
+def test_an_embedded_error_that_leaves_the_runs_is_reported(problem):
+    narrow = km.Problem(problem.simulator, X, Y, {"k": pm.Normal.dist(0.85, 0.1)}, NOISE)
+    fit, shares = fit_at(10, k=0.85), []
+    for spread in 0.1, 0.65:
+        model = km.embedded_error(narrow, km.embeddings.Gaussian("k", spread=spread), order=2)
+        shares.append([finding.value for finding in surrogate_range(Fit.of(model, fit))])
+    assert shares == [[], [pytest.approx(2 * stats.norm.cdf(-1), abs=0.1)]]
 
 
 def test_a_field_gives_each_point_its_own_parameters(problem):

@@ -49,12 +49,16 @@ class Embedded(Tree):
         each = [choice.probabilities for choice in self.choices]
         return reduce(lambda a, b: (a[:, None] * b).ravel(), each) if each else None
 
+    def moved(self, germs: Array, x: Any, keep: Callable = np.asarray) -> dict[str, Array]:
+        """Return Λ for each row of germs."""
+        moved: dict[str, Array] = {}
+        for each, own in zip(self.perturbations, self.germ_slices, strict=True):
+            moved |= each.apply(self.centres, germs[:, own], x, keep)
+        return moved
+
     def realised(self, x: Any) -> dict[str, Array]:
         """Return this system's own Λ, where it is sampled in place of λ."""
-        moved: dict[str, Array] = {}
-        if self.germ is not None:
-            for each, own in zip(self.perturbations, self.germ_slices, strict=True):
-                moved |= each.apply(self.centres, self.germ[None, own], x, np.asarray)
+        moved = {} if self.germ is None else self.moved(self.germ[None], x)
         return {name: values[0] for name, values in moved.items()}
 
     def coherent(self, x: Any) -> "Embedded":
@@ -139,11 +143,7 @@ class Propagation:
     def at(self, germs: Array) -> list[Array]:
         """Return, for each choice, the outputs at each row of germs, all in one graph."""
         embedded = self.embedded
-        moved: dict[str, Array] = {}
-        for perturbation, own in zip(embedded.perturbations, embedded.germ_slices, strict=True):
-            moved |= perturbation.apply(
-                embedded.centres, germs[:, own], self.responses[0].x, self.keep
-            )
+        moved = embedded.moved(germs, self.responses[0].x, self.keep)
         return [
             self.flatten(response.over(embedded.centres, moved, germs.shape[0]))
             for response in self.responses

@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 
 import numpy as np
+import pytensor.tensor as pt
 from scipy import special
 
 from kohmodels.analysis.checks.report import Finding
 from kohmodels.analysis.fit import Fit
 from kohmodels.analysis.forecast import Forecast
 from kohmodels.discrepancy import sites
+from kohmodels.embeddings.propagation import germs_from
 from kohmodels.gaussian.terms import Gaussian
 from kohmodels.likelihoods.base import Propagated
 from kohmodels.simulators import BlackBox
@@ -40,7 +42,7 @@ def surrogate_range(fit: Fit) -> Iterator[Finding]:
         return
     names = [name for name in fit.calibration.parameters if name in fit.posterior]
     draws = {name: np.moveaxis(fit.of_variable(fit.model[name]), 0, -1) for name in names}
-    for name, values in surrogate.entries(draws).items():
+    for name, values in surrogate.entries(draws | _embedded_draws(fit)).items():
         if (share := float(surrogate.columns.outside(name, values).mean())) > _NOTABLE:
             lower, upper = surrogate.ranges.loc[name]
             yield Finding(
@@ -51,6 +53,19 @@ def surrogate_range(fit: Fit) -> Iterator[Finding]:
                 f"{lower:.4g} to {upper:.4g}. Its error there was never validated.",
                 f"Add runs around {np.median(values):.4g}, and fit the surrogate again.",
             )
+
+
+def _embedded_draws(fit: Fit) -> dict[str, np.ndarray]:
+    """Return draws of Λ, with their axes last. It may leave the runs though λ does not."""
+    draws = {}
+    for error in fit.calibration.errors:
+        if isinstance(error, Propagated) and (families := error.embedded.families):
+            normals = np.random.default_rng(0).standard_normal((_DRAWS, len(families)))
+            germs = germs_from(pt.as_tensor(normals), families)
+            moved = error.embedded.moved(germs, fit.calibration.data.x)
+            for name, values in zip(moved, fit.examples(list(moved.values())), strict=True):
+                draws[name] = np.moveaxis(values, (0, 1), (-2, -1))
+    return draws
 
 
 def quadrature(fit: Fit) -> Iterator[Finding]:
