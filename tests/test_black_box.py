@@ -11,6 +11,8 @@ import pytensor.tensor as pt
 import pytest
 import xarray as xr
 from conftest import fit_at, log_likelihood, sample
+from pymc.model.transform.conditioning import remove_value_transforms
+from pytensor.compile.mode import Mode
 from pytensor.graph import vectorize_graph
 from scipy import stats
 from scipy.integrate import solve_ivp
@@ -20,6 +22,7 @@ from kohmodels.graphs.evaluation import UNCOMPILED
 
 X = np.linspace(0.1, 3, 8)
 Y = 2 * np.exp(-0.7 * X) + np.random.default_rng(0).normal(0, 0.03, len(X))
+MERGED = Mode(linker="py", optimizer="fast_compile")
 PRIORS = {"a": pm.Uniform.dist(1, 3), "k": pm.Uniform.dist(0.2, 1.5)}
 
 
@@ -66,7 +69,7 @@ def twins():
     return problem_of(solved), km.Problem(decay, X, Y, PRIORS, 0.03)
 
 
-@pytest.mark.parametrize(
+each_factory = pytest.mark.parametrize(
     "factory",
     [
         km.no_discrepancy,
@@ -75,6 +78,9 @@ def twins():
     ],
     ids=["none", "gp", "embedded"],
 )
+
+
+@each_factory
 def test_ode_has_the_posterior_and_predictions_of_its_closed_form(twins, factory):
     models, rng = [factory(problem) for problem in twins], np.random.default_rng(1)
     values = {"a": 2.1, "k": 0.75}
@@ -83,13 +89,16 @@ def test_ode_has_the_posterior_and_predictions_of_its_closed_form(twins, factory
         for v in models[1].free_RVs
         if v.name not in values
     }
-    ours, theirs = (log_likelihood(model, **values) for model in models)
-    assert ours == pytest.approx(theirs, abs=1e-6)
+    plain = [remove_value_transforms(model) for model in models]
+    ours, theirs = (density_and_gradient(model, values) for model in plain)
+    assert ours[0] == pytest.approx(theirs[0], abs=1e-6)
+    np.testing.assert_allclose(ours[1], theirs[1], rtol=1e-3)
     xr.testing.assert_allclose(
         *(km.variance_budget(model, fit_at(2, **values), [0.5, 4.0]) for model in models), atol=1e-9
     )
 
 
+@pytest.mark.slow
 def test_field_and_categorical_embeddings_match_the_traced_twin():
     def f(x, a, k, power=1.0):
         return a * np.exp(-k * x**power)
@@ -155,7 +164,7 @@ def test_calls_are_few():
     assert len(f.calls) < 2 * 150
     for problem, expected in [(plain, (3, 0)), (stated, (1, 1))]:
         model = km.no_discrepancy(problem)
-        function = model.logp_dlogp_function(ravel_inputs=True)
+        function = model.logp_dlogp_function(ravel_inputs=True, mode=MERGED)
         function.set_extra_values({})
         f.calls.clear(), jacobian.calls.clear()
         function(np.array([0.3, -0.4]))
@@ -229,7 +238,7 @@ def test_a_failure_rejects_the_point_and_is_told_once(factory, failure, text):
     assert {failure.parameters["k"] for failure in problem.simulator.failures} == {1.25, 1.3}
 
 
-@pytest.mark.parametrize("sampler", ["nutpie", "pymc"])
+@pytest.mark.parametrize("sampler", ["nutpie", pytest.param("pymc", marks=pytest.mark.slow)])
 def test_closures_sample_in_parallel_and_report_their_failures(sampler):
     cut, busy = 0.71, []
 
@@ -255,6 +264,7 @@ def test_closures_sample_in_parallel_and_report_their_failures(sampler):
     assert float(fit["posterior"]["k"].mean()) == pytest.approx(mean, abs=sd / 2)
 
 
+@pytest.mark.slow
 def test_a_model_is_compiled_in_another_process():
     model = km.no_discrepancy(problem_of(lambda x, a, k: a * np.exp(-k * x)))
     code = (

@@ -62,11 +62,12 @@ def problem_of(kind):
 
 def draws_for(model):
     """Any draws near the posterior will do, since both twins are given the same."""
-    rng, centres = np.random.default_rng(1), {"a": 2.0, "k": 0.7}
+    rng = np.random.default_rng(1)
+    centres = {"a": 2.0, "k": 0.7, "embedding_realised_k": 0.7, "discrepancy_bounded": -0.1}
     values = {}
     for variable in model.free_RVs:
         shape = (2, 100, *variable.shape.eval(mode=UNCOMPILED))
-        size = centres.get(variable.name, -0.1 if variable.name == "discrepancy_bounded" else 0.2)
+        size = centres.get(variable.name, 0.2)
         values[variable.name] = size * rng.uniform(0.95, 1.05, shape)
     dims = {
         k: ("chain", "draw", *(f"{k}_{i}" for i in range(v.ndim - 2))) for k, v in values.items()
@@ -97,6 +98,7 @@ def results(kind, factory):
     return found, {finding.kind for finding in km.check(model, fit).findings}
 
 
+@pytest.mark.filterwarnings("ignore:ABC is not a likelihood")
 @pytest.mark.parametrize("factory", [f if f == "both" else slow(f) for f in FACTORIES])
 @pytest.mark.parametrize("kind", KINDS)
 def test_analyses_match_the_traced_twins(kind, factory):

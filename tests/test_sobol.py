@@ -28,6 +28,7 @@ def test_ishigami_by_sampling():
     assert_ishigami(km.BlackBox(ishigami), X[:1])
 
 
+@pytest.mark.slow
 def test_ishigami_from_a_polynomials_coefficients():
     runs = km.run_design(ishigami, km.design(PRIORS, 200), X[:1], progressbar=False)
     assert_ishigami(km.surrogates.polynomial(runs, parameters=list("abc"), outputs="y"), X[:1])

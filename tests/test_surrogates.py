@@ -118,6 +118,7 @@ def test_row_order_and_units_change_nothing_and_the_table_is_untouched(kind, run
     assert runs.equals(before)
 
 
+@pytest.mark.slow
 def test_surrogates_are_reloaded_and_refitted_in_another_process(runs):
     fitted = [(kind, kind(runs, **COLUMNS)) for kind in (polynomial, gaussian_process)]
     code = (
