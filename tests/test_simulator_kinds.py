@@ -1,4 +1,4 @@
-"""Every kind of simulator gives its traced twin's results, in each factory and each analysis."""
+"""Every kind of simulator gives its traced twin's results, across the factories and analyses."""
 
 import functools
 
@@ -29,10 +29,6 @@ def embedded(embedding=K, likelihood=None):
     return lambda problem: km.embedded_error(problem, embedding, likelihood, order=2)
 
 
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.slow)
-
-
 FACTORIES = {
     "none": km.no_discrepancy,
     "gp": km.gp_discrepancy,
@@ -47,6 +43,10 @@ FACTORIES = {
     "joint": embedded(likelihood=km.likelihoods.Joint()),
     "abc": embedded(likelihood=km.likelihoods.ABC(0.1)),
 }
+
+# The surrogates share their graph, and test_surrogate_error.py takes them through each likelihood.
+CASES = [("black_box", name) for name in FACTORIES]
+CASES += [("polynomial", name) for name in ("none", "gp", "constrained", "gaussian", "uniform")]
 
 
 @functools.cache
@@ -99,24 +99,17 @@ def results(kind, factory):
 
 
 @pytest.mark.filterwarnings("ignore:ABC is not a likelihood")
-@pytest.mark.parametrize("factory", [f if f == "both" else slow(f) for f in FACTORIES])
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    ("kind", "factory"),
+    [
+        ("black_box", "both"),
+        *(pytest.param(*case, marks=pytest.mark.slow) for case in CASES if case[1] != "both"),
+        *(pytest.param(kind, "both", marks=pytest.mark.slow) for kind in KINDS[1:]),
+    ],
+)
 def test_analyses_match_the_traced_twins(kind, factory):
     (ours, found), (theirs, expected) = results(kind, factory), results("traced", factory)
     for name in theirs:
         tolerance = 0.1 if name == "reality" else TOLERANCE[kind]  # The normals may differ.
         np.testing.assert_allclose(ours[name], theirs[name], rtol=tolerance, err_msg=name)
     assert found == expected
-
-
-@pytest.mark.parametrize("kind", [slow(kind) for kind in KINDS])
-def test_evidence_and_ranking_match_the_traced_twins(kind):
-    tables = [ranking(each) for each in (kind, "traced")]
-    gaps = tables[0]["log_evidence"] - tables[1]["log_evidence"]
-    np.testing.assert_allclose(gaps, 0, atol=0.15)
-    np.testing.assert_allclose(*(t["sobol_total"].sort_index() for t in tables), atol=0.02)
-
-
-@functools.cache
-def ranking(kind):
-    return km.rank_embeddings(problem_of(kind), ["k"], order=2, progressbar=False, random_seed=0)

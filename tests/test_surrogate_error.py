@@ -189,7 +189,9 @@ def wide():
     return km.run_design(lambda x, k: np.sin(2 * k * T), design, progressbar=False)
 
 
-@pytest.mark.parametrize("kind", [polynomial, gaussian_process])
+@pytest.mark.parametrize(
+    "kind", [pytest.param(polynomial, marks=pytest.mark.slow), gaussian_process]
+)
 def test_wide_tables_match_y_in_any_form(wide, kind):
     surrogate = kind(wide, parameters="k", outputs=NAMES)
     y = pd.Series(np.sin(1.6 * T), NAMES)
