@@ -1,7 +1,8 @@
 """Bounds over an interval, as bounds at a few points.
 
 Between close points a smooth δ has little room to stray. The exception is beside a point where it
-is pinned to the bound itself, and there the next derivative's sign closes the gap.
+is pinned to the bound itself, and there the next derivative's sign and one more point close
+the gap.
 """
 
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ import numpy as np
 from kohmodels.discrepancy.constraints import Constraint
 from kohmodels.discrepancy.facts import Fact, Facts
 
-_PER_LENGTH = 2.0  # Points for each distance over which the bounded derivative changes.
+_PER_LENGTH = 3.0  # Points for each distance over which the bounded derivative changes.
 _FEWEST, _MOST = 8, 40
 _HIGHEST_ORDER = 4
 
@@ -28,12 +29,15 @@ def add_intervals(facts: Facts, constraints: Sequence[Constraint]) -> None:
         start, stop = constraint.between
         stated = [f.point[0] for f in facts.items if f.order == constraint.order]
         stated = [x for x in stated if start <= x <= stop]
-        grid = np.linspace(start, stop, constraint.points or _count(facts, constraint))
-        apart = np.abs(grid[:, None] - stated).min(axis=1) > (grid[1] - grid[0]) / 4
+        count = constraint.points or _count(facts, constraint)
+        grid, step = np.linspace(start, stop, count, retstep=True)
+        apart = np.abs(grid[:, None] - stated).min(axis=1) > step / 4
         for x in [*stated, *grid[apart]]:
             facts.add(_at(constraint, x))
         for x in stated:
-            _bound_next(facts, _at(constraint, x), [1] * int(x < stop) + [-1] * int(x > start))
+            sides = [1] * int(x < stop) + [-1] * int(x > start)
+            for side in sides if _bound_next(facts, _at(constraint, x), sides) else ():
+                facts.add(_at(constraint, np.clip(x + side * step / 2, start, stop)))
 
 
 def _check(facts: Facts, constraint: Constraint) -> None:
@@ -67,8 +71,8 @@ def _count(facts: Facts, constraint: Constraint) -> int:
     return int(np.clip(np.ceil(_PER_LENGTH * lengths) + 1, _FEWEST, _MOST))
 
 
-def _bound_next(facts: Facts, fact: Fact, sides: Sequence[int]) -> None:
-    """Where δ is pinned to its bound, the first free derivative must lead it inside."""
+def _bound_next(facts: Facts, fact: Fact, sides: Sequence[int]) -> bool:
+    """Tell whether δ is pinned to its bound. If so, the first free derivative must lead inside."""
     value = facts.pinned(fact)
     inward = 1 if value == fact.lower else -1 if value == fact.upper else 0
     highest = min(facts.kernel.smoothness, _HIGHEST_ORDER)
@@ -78,3 +82,4 @@ def _bound_next(facts: Facts, fact: Fact, sides: Sequence[int]) -> None:
             rising = inward * side ** (order - fact.order) > 0
             low, high = (0.0, np.inf) if rising else (-np.inf, 0.0)
             facts.add(replace(fact, order=order, lower=low, upper=high))
+    return bool(inward)

@@ -18,7 +18,7 @@ _EQUALITY_NUGGET, _BOUND_NUGGET = 1e-12, 1e-8
 
 # An interval's points nearly fix each other, so their exact bounds would be walls to a sampler.
 # They are blurred by this share of their posterior sd, and moved inward by this many blurs.
-_BLUR, _MARGIN = 0.03, 1.5
+_BLUR, _MARGIN = 0.08, 2.0
 
 MOST_BOUNDS = 100
 _GAP_STEPS = np.arange(1, 8) / 8
