@@ -133,8 +133,8 @@ class Prior:
         ends = [self.from_free(pt.full(self.shape, end)) for end in (-np.inf, np.inf)]
         low, high = evaluate(ends)
         # A variable bounded only above falls as its free coordinate rises.
-        ends = np.where(np.isinf(high), np.sort([low, high], axis=0), [low, high])
-        low, high = ends[0, ...], ends[1, ...]
+        bounds = np.where(np.isinf(high), np.sort([low, high], axis=0), [low, high])
+        low, high = bounds[0, ...], bounds[1, ...]
         if not isinstance(self.dist.owner.op, TruncatedRV):
             return low, high
         own = Prior(self.untruncated).support  # PyMC's transform knows only the stated bounds.
