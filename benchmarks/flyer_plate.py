@@ -22,7 +22,7 @@ import kohmodels as km
 from kohmodels.graphs.store import STORE
 
 KINDS = {"gp": km.surrogates.gaussian_process, "cubic": partial(km.surrogates.polynomial, order=3)}
-DRAWS, HELD_OUT = 2000, 20
+DRAWS, HELD_OUT = 1000, 20
 SHORT_CHAINS = {"chains": 1, "tune": 150, "draws": 200}
 
 

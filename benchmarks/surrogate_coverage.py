@@ -3,7 +3,7 @@
 Each data set has a design and a true θ of its own. Posteriors come from importance sampling of the
 model's own likelihood, which needs no compiling.
 
-    python benchmarks/surrogate_coverage.py [data sets]
+    python benchmarks/surrogate_coverage.py [data sets] [points|curves]
 """
 
 import sys
@@ -75,8 +75,8 @@ def study(simulator, bounds, curves, kind, seed):
     return covered.mean(), sds[-1], np.mean(error**2), surrogate.validation["rmse"].item() ** 2
 
 
-def main(count):
-    for name, case in CASES.items():
+def main(count, only):
+    for name, case in ((name, case) for name, case in CASES.items() if only in name):
         for kind in (km.surrogates.polynomial, km.surrogates.gaussian_process):
             start = time.process_time()
             covered, sds, actual, stated = np.transpose(
@@ -91,4 +91,4 @@ def main(count):
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 50)
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 50, "".join(sys.argv[2:]))
