@@ -94,7 +94,6 @@ def main(count):
             sampler = compiled.with_data(**{STORE: model[STORE].get_value()})
             fit = nutpie.sample(sampler, seed=seed, **OPTIONS)
             require_same_density(model, fit)
-            del fit["observed_data"]  # It holds the first data set.
             start = time.process_time()
             kinds.append({finding.kind for finding in km.check(model, fit).findings})
             seconds += time.process_time() - start

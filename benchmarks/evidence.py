@@ -74,7 +74,7 @@ def bridge():
 
 
 def estimators():
-    for name in [2, 20, "constrained"]:
+    for name in [2, 10, "constrained"]:
         model, exact = case(name)
         sampled = fits(model, 10)
         for method in METHODS:
@@ -83,7 +83,7 @@ def estimators():
 
 def cost():
     """Time a new process with an empty compile cache, and then another with that cache."""
-    for name in ["20", *EXACT]:
+    for name in ["20", "constrained"]:
         with tempfile.TemporaryDirectory() as cache:
             variables = os.environ | {"PYTENSOR_FLAGS": f"base_compiledir={cache}"}
             for _ in range(2):

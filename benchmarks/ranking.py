@@ -3,22 +3,24 @@
 The simulator is a sum of three terms, each with a coefficient. In reality one of them, taken in
 turn, is also multiplied by 1 + 0.3 sin(ωx + φ), with ω and φ drawn anew for each data set.
 
-    python benchmarks/ranking.py [data sets]
+    python benchmarks/ranking.py [separate | quadratic]
 """
 
 import timing  # noqa: F401  # isort: skip
 
 import sys
-import time
+from unittest import mock
 
 import numpy as np
+import nutpie
 import pymc as pm
 
 import kohmodels as km
+from kohmodels.graphs.store import STORE
 
 X, NOISE, NAMES = np.linspace(0, 4, 60), 0.02, "abc"
 TERMS = {
-    "decay, peak and rise": lambda x: (np.exp(-x), np.exp(-((x - 2) ** 2)), (x / 4) ** 2),
+    "separate": lambda x: (np.exp(-x), np.exp(-((x - 2) ** 2)), (x / 4) ** 2),
     "quadratic": lambda x: (1 + 0 * x, x / 4, (x / 4) ** 2),
 }
 
@@ -37,23 +39,36 @@ def ranked(terms, seed):
     return NAMES[flawed], km.rank_embeddings(problem, progressbar=False, random_seed=seed)
 
 
-def main(count):
-    for label, terms in TERMS.items():
-        start = time.process_time()
-        results = [ranked(terms, seed) for seed in range(count)]
-        leads = [
-            table["log_evidence"][name] - table["log_evidence"].drop(name).max()
-            for name, table in results
-        ]
-        by_sobol = sum(table["sobol_total"].idxmax() == name for name, table in results)
-        print(
-            f"{label}: first in {np.sum(np.array(leads) > 0)} of {count} (by Sobol index, "
-            f"{by_sobol}); median lead {np.median(leads):.1f}, least {min(leads):.1f}; "
-            f"{sum(table['warning'].sum() for _, table in results)} doubted; "
-            f"{(time.process_time() - start) / count:.0f} CPU s a table",
-            flush=True,
-        )
+def sampler():
+    """Return pm.sample, but compiling once for each candidate.
+
+    The evidence would doubt a fit if anything of the first data set had been compiled in.
+    """
+    compiled = {}
+
+    def sample(model, random_seed, chains, cores, **_):
+        if (key := model.coords["embedded"]) not in compiled:
+            compiled[key] = nutpie.compile_pymc_model(model)
+        ready = compiled[key].with_data(**{STORE: model[STORE].get_value()})
+        options = {"chains": chains, "cores": cores, "tune": 400, "progress_bar": False}
+        return nutpie.sample(ready, seed=random_seed, **options)
+
+    return sample
+
+
+def main(label, count=20):
+    with mock.patch.object(pm, "sample", sampler()):
+        results = [ranked(TERMS[label], seed) for seed in range(count)]
+    logs = [(name, table["log_evidence"]) for name, table in results]
+    leads = np.array([log[name] - log.drop(name).max() for name, log in logs])
+    by_sobol = sum(table["sobol_total"].idxmax() == name for name, table in results)
+    print(
+        f"{label}: first in {np.sum(leads > 0)} of {count} (by Sobol index, {by_sobol}); "
+        f"median lead {np.median(leads):.1f}, least {leads.min():.1f}; "
+        f"{sum(table['warning'].sum() for _, table in results)} fits doubted"
+    )
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 20)
+    for label in sys.argv[1:] or TERMS:
+        main(label)

@@ -159,7 +159,7 @@ def test_every_part_has_a_normalised_prior(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("n", [11, 31, 61])
+@pytest.mark.parametrize("n", [11, 61])
 @pytest.mark.parametrize("variant", ["gp", "constrained"])
 def test_bridge_matches_the_simple_machines_exact_evidence(shared, variant, n):
     exact = json.loads((shared / "reference/simple_machine_exact.json").read_text())

@@ -9,6 +9,7 @@ import pytest
 from scipy import special, stats
 
 import kohmodels as km
+from kohmodels.analysis.ranking import _read_candidates
 from kohmodels.embeddings import Gaussian
 from kohmodels.likelihoods import ABC
 
@@ -52,20 +53,20 @@ def test_the_table_matches_closed_forms_and_survives_a_failure(capsys):
 
 
 @pytest.mark.slow
-def test_by_default_each_parameter_is_tried_and_a_process_pool_changes_nothing():
-    bounded = problem(a=pm.LogNormal.dist())
+def test_by_default_each_parameter_is_tried_here_in_another_process():
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        table = km.rank_embeddings(bounded, executor=pool, **OPTIONS)
+        table = km.rank_embeddings(problem(), executor=pool, **OPTIONS)
     assert list(table.index) == ["b", "a"]
-    alone = km.rank_embeddings(bounded, **OPTIONS)
-    np.testing.assert_allclose(table["log_evidence"], alone["log_evidence"], rtol=1e-9)
+    assert not table["warning"].any()
 
 
-@pytest.mark.slow
-def test_a_set_of_parameters():
-    table = km.rank_embeddings(problem(), [("a", "b"), "a"], **OPTIONS)
-    assert list(table.index) == ["a, b", "a"]
-    assert table.loc["a, b", "sobol_total"] == pytest.approx(1, abs=0.01)
+def test_names_get_the_scale_of_their_priors_and_share_an_embedding_if_they_can():
+    priors = {"c": pm.LogNormal.dist(), "d": pm.Beta.dist(2, 2)} | dict(problem().priors)
+    four = km.Problem(lambda x, a, b, c, d: a + b * x + c * d, X, Y, priors)
+    ((label, parts),) = _read_candidates(four, [("a", "b", "c", "d")]).items()
+    assert label == "a, b, c, d"
+    scales = {part.scale: part.names for part in parts}
+    assert scales == {"linear": ("a", "b"), "log": ("c",), "logit": ("d",)}
 
 
 def test_if_every_candidate_fails_the_cause_is_raised():

@@ -21,6 +21,7 @@ _UNMOVED_WIDTH, _UNMOVED_CENTRE = 0.85, 0.15  # As shares of the prior's width.
 _PILED_MEAN, _PILED_EDGE = 1.35, 0.15
 _CONFOUNDED = 1.7
 _DRAWS, _MOST_NAMED = 400, 4
+_OF_ERRORS = (*OURS, "_whitened")  # Parts of the names that we give to an error's variables.
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +42,7 @@ class Unknown:
         stated = {name: prior for each in problems for name, prior in each.unknowns.items()}
         found: list[Unknown] = []
         for name, prior in (_independent_priors(draws.model) | stated).items():
-            is_nuisance = name not in stated and any(prefix in name for prefix in OURS)
+            is_nuisance = name not in stated and any(part in name for part in _OF_ERRORS)
             if name in draws.posterior and not (is_nuisance and is_joint(prior)):
                 found += cls._entries(name, prior, draws.posterior[name].to_numpy(), is_nuisance)
         return [each for each in found if np.ptp(each.draws)]
