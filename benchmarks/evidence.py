@@ -6,10 +6,7 @@ python benchmarks/evidence.py [bridge | estimators | cost | loo]
 import timing  # noqa: F401  # isort: skip
 
 import logging
-import os
-import subprocess
 import sys
-import tempfile
 import time
 import warnings
 from pathlib import Path
@@ -74,30 +71,22 @@ def bridge():
 
 
 def estimators():
-    for name in [2, 10, "constrained"]:
+    for name in [2, 10]:
         model, exact = case(name)
-        sampled = fits(model, 10)
+        sampled = fits(model, 5)
         for method in METHODS:
             study(name, model, exact, sampled[: 3 if method == "smc" else None], method)
 
 
 def cost():
-    """Time a new process with an empty compile cache, and then another with that cache."""
-    for name in ["20", "constrained"]:
-        with tempfile.TemporaryDirectory() as cache:
-            variables = os.environ | {"PYTENSOR_FLAGS": f"base_compiledir={cache}"}
-            for _ in range(2):
-                subprocess.run([sys.executable, __file__, "once", name], env=variables, check=True)
-
-
-def once(name):
-    model, start = case(name)[0], time.process_time()
-    fit = pm.sample(model=model, chains=2, cores=1, quiet=True, random_seed=0)
-    middle = time.process_time()
-    km.evidence(model, fit)
-    print(
-        f"{name}: pm.sample {middle - start:.1f} CPU s, bridge {time.process_time() - middle:.1f}"
-    )
+    """Time the two calls as a user meets them, each with its compiling."""
+    for name in EXACT:
+        model, start = machine(name), time.process_time()
+        fit = pm.sample(model=model, chains=2, cores=1, quiet=True, random_seed=0)
+        middle = time.process_time()
+        km.evidence(model, fit)
+        end = time.process_time()
+        print(f"{name}: pm.sample {middle - start:.1f} CPU s, bridge {end - middle:.1f}")
 
 
 def loo():
@@ -113,9 +102,6 @@ def loo():
 if __name__ == "__main__":
     warnings.simplefilter("ignore", km.EvidenceWarning)
     logging.getLogger("pymc").setLevel(logging.WARNING)
-    parts = {each.__name__: each for each in (bridge, estimators, cost, loo)}
-    if sys.argv[1:2] == ["once"]:
-        once(sys.argv[2])
-    else:
-        for part in sys.argv[1:] or parts:
-            parts[part]()
+    parts = {each.__name__: each for each in (cost, bridge, estimators, loo)}
+    for part in sys.argv[1:] or parts:
+        parts[part]()

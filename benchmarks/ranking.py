@@ -3,7 +3,7 @@
 The simulator is a sum of three terms, each with a coefficient. In reality one of them, taken in
 turn, is also multiplied by 1 + 0.3 sin(ωx + φ), with ω and φ drawn anew for each data set.
 
-    python benchmarks/ranking.py [separate | quadratic]
+    python benchmarks/ranking.py [data sets]
 """
 
 import timing  # noqa: F401  # isort: skip
@@ -19,19 +19,20 @@ import kohmodels as km
 from kohmodels.graphs.store import STORE
 
 X, NOISE, NAMES = np.linspace(0, 4, 60), 0.02, "abc"
-TERMS = {
-    "separate": lambda x: (np.exp(-x), np.exp(-((x - 2) ** 2)), (x / 4) ** 2),
-    "quadratic": lambda x: (1 + 0 * x, x / 4, (x / 4) ** 2),
-}
 
 
-def ranked(terms, seed):
+def terms(x):
+    """A decay, a peak and a rise."""
+    return np.exp(-x), np.exp(-((x - 2) ** 2)), (x / 4) ** 2
+
+
+def simulator(x, a, b, c):
+    first, second, third = terms(x)
+    return a * first + b * second + c * third
+
+
+def ranked(seed):
     """Return the flawed term's coefficient, and the table."""
-
-    def simulator(x, a, b, c):
-        first, second, third = terms(x)
-        return a * first + b * second + c * third
-
     rng, flawed = np.random.default_rng(seed), seed % 3
     wave = 0.3 * np.sin(rng.uniform(3, 8) * X + rng.uniform(0, 2 * np.pi))
     y = rng.normal(simulator(X, 1, 1, 1) + wave * terms(X)[flawed], NOISE)
@@ -56,19 +57,18 @@ def sampler():
     return sample
 
 
-def main(label, count=20):
+def main(count):
     with mock.patch.object(pm, "sample", sampler()):
-        results = [ranked(TERMS[label], seed) for seed in range(count)]
+        results = [ranked(seed) for seed in range(count)]
     logs = [(name, table["log_evidence"]) for name, table in results]
     leads = np.array([log[name] - log.drop(name).max() for name, log in logs])
     by_sobol = sum(table["sobol_total"].idxmax() == name for name, table in results)
     print(
-        f"{label}: first in {np.sum(leads > 0)} of {count} (by Sobol index, {by_sobol}); "
+        f"First in {np.sum(leads > 0)} of {count} (by Sobol index, {by_sobol}); "
         f"median lead {np.median(leads):.1f}, least {leads.min():.1f}; "
         f"{sum(table['warning'].sum() for _, table in results)} fits doubted"
     )
 
 
 if __name__ == "__main__":
-    for label in sys.argv[1:] or TERMS:
-        main(label)
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 20)
