@@ -13,7 +13,7 @@ from kohmodels.discrepancy.domain import Domain
 from kohmodels.discrepancy.knowledge import Constrained, Knowledge
 from kohmodels.discrepancy.sites import MOST_SITES, Sites
 from kohmodels.gaussian.boxes import draw_in_box
-from kohmodels.gaussian.conditioning import Conditioned, condition, draw, marginals
+from kohmodels.gaussian.conditioning import Basis, Conditioned, condition
 from kohmodels.gaussian.terms import Solved, factor_posterior
 from kohmodels.graphs.routines import Array, namespace
 from kohmodels.graphs.trees import Tree, changed
@@ -89,10 +89,10 @@ class Process(Tree):
 
     def draw(self, normals: Callable) -> Array:
         """Return a new δ at the observed points."""
-        table, _ = self.sites.standing_for(self.kernel, self.table[:0])
+        table, basis, _ = self.sites.standing_for(self.kernel, self.table[:0])
         mean, covariance = self.prior(table)
         scale = self.kernel.variance(table[:, :AXIS])
-        return self.sites.spread(draw(mean, covariance, scale, normals(mean.shape), self.sites.t))
+        return self.sites.spread(basis.draw(mean, covariance, scale, normals(mean.shape)))
 
     def targets(self, points: np.ndarray) -> Targets:
         """Prepare (n, d) points in the frame for :meth:`posterior`."""
@@ -108,25 +108,27 @@ class Process(Tree):
             box = *self.bounded_prior(), knowledge.lower - margins, knowledge.upper - margins
             (bounded,) = draw_in_box(rng.integers(2**53, size=1), *box)
             process = changed(self, known=np.concatenate([knowledge.values, bounded]))
-        table, scale = self._standing_for(targets)
+        table, basis, scale = self._standing_for(targets)
         mean, covariance = process.prior(table)
-        prior = Posterior(np.zeros((1, 1)), mean[None], covariance, scale, targets, process.known)
+        prior = Posterior(
+            np.zeros((1, 1)), mean[None], covariance, basis, scale, targets, process.known
+        )
         return prior.draw(np.ones(1), rng)
 
     def posterior(self, residuals: Array, diagonal: Array, targets: Targets) -> "Posterior":
         """Condition δ at the targets on each row of residuals. For NumPy values only."""
-        table, scale = self._standing_for(targets)
-        return Posterior(*self.given(residuals, diagonal, table), scale, targets, self.known)
+        table, basis, scale = self._standing_for(targets)
+        return Posterior(*self.given(residuals, diagonal, table), basis, scale, targets, self.known)
 
-    def _standing_for(self, targets: Targets) -> tuple[np.ndarray, np.ndarray]:
-        """Return the functionals that stand for the targets, and their prior variances."""
-        table, too_many = targets.sites.standing_for(self.kernel, self.table[:0])
+    def _standing_for(self, targets: Targets) -> tuple[np.ndarray, Basis, np.ndarray]:
+        """Return the functionals that stand for the targets, their basis and their prior variances."""
+        table, basis, too_many = targets.sites.standing_for(self.kernel, self.table[:0])
         if too_many or len(table) > MOST_SITES:
             raise ValueError(
                 f"one curve through {len(targets.sites.t)} distinct points needs a dense "
                 f"covariance, and the limit is {MOST_SITES}. Predict at fewer points"
             )
-        return table, self.kernel.variance(table[:, :AXIS])
+        return table, basis, self.kernel.variance(table[:, :AXIS])
 
     def given(self, residuals: Array, diagonal: Array, table: Array) -> tuple[Array, Array, Array]:
         """Return the Gram matrix, and some functionals' means (a row a residual) and covariance."""
@@ -143,11 +145,9 @@ class Process(Tree):
         self, merged: "_Merged", kept: Array, count: int, brief: bool = False
     ) -> Conditioned:
         """Condition the kept functionals on the data."""
-        table, too_many = self.sites.standing_for(self.kernel, kept, merged.diagonal)
+        table, basis, too_many = self.sites.standing_for(self.kernel, kept, merged.diagonal)
         covariance = self.kernel.block(table)
-        data = condition(
-            merged.residuals, covariance, count, merged.diagonal, self.sites.t, brief=brief
-        )
+        data = condition(merged.residuals, covariance, count, merged.diagonal, basis, brief=brief)
         return data._replace(logdet=data.logdet + too_many)
 
     def _given_known(self, data: Conditioned, others: int = 0) -> tuple[Conditioned, Array, Array]:
@@ -175,6 +175,7 @@ class Posterior:
     gram: np.ndarray
     means: np.ndarray  #: A row for r and for each row of F, at the functionals that stand in
     covariance: np.ndarray
+    basis: Basis
     scale: np.ndarray
     targets: Targets
     known: np.ndarray | None
@@ -182,7 +183,7 @@ class Posterior:
     def marginals(self) -> tuple[np.ndarray, np.ndarray]:
         """Return each row's mean at the targets, and the variance."""
         sites, constrained = self.targets.sites, self.targets.constrained
-        means, variance = map(sites.spread, marginals(self.means, self.covariance, sites.t))
+        means, variance = map(sites.spread, self.basis.moments(self.means, self.covariance))
         if self.known is not None:
             here = constrained.points
             means[:, here], variance[here] = 0.0, 0.0
@@ -194,7 +195,9 @@ class Posterior:
         """Return one curve, for this mix (1, −w) of the rows."""
         sites, (here, rows, nearness) = self.targets.sites, self.targets.constrained
         normals = rng.standard_normal(len(self.scale))
-        curve = sites.spread(draw(mix @ self.means, self.covariance, self.scale, normals, sites.t))
+        curve = sites.spread(
+            self.basis.draw(mix @ self.means, self.covariance, self.scale, normals)
+        )
         if self.known is not None:
             # The nuggets leave the constrained values only nearly met. Shift the curve smoothly.
             curve += nearness @ (self.known[rows] - curve[here])

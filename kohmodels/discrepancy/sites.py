@@ -1,6 +1,6 @@
 """Where δ is wanted, and the fewest functionals that stand for it there.
 
-Replicated points are one site. For a smooth kernel of one input, the values at a few Chebyshev
+Replicated points are one site. For a smooth kernel of one input or two, the values at Chebyshev
 nodes stand for any number of sites. Their count is chosen afresh for each length scale, from a
 bound on the error that this makes in the log density; where nodes save nothing, the sites are used.
 """
@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kohmodels.gaussian import chebyshev
+from kohmodels.gaussian.conditioning import Basis
 from kohmodels.graphs.routines import Array, Matrix, Vector, namespace, or_zeros, routine
 from kohmodels.graphs.store import stored
 from kohmodels.graphs.trees import Tree
@@ -30,36 +31,38 @@ class Sites(Tree):
 
     table: Array
     index: Array  #: Each row's site, or None if each row is its own
-    t: Array  #: The first input, scaled to [−1, 1]
-    frame: Array  #: That input's midpoint and half-range
+    t: Array  #: The first input scaled to [−1, 1], or both as columns if there are two
+    frame: Array  #: Their midpoints, and then their half-ranges
 
     @classmethod
     def of(cls, points: np.ndarray) -> "Sites":
         distinct, index = np.unique(points, axis=0, return_inverse=True)
         repeats = len(distinct) < len(points)
         points = distinct if repeats else points
-        low, high = points[:, 0].min(), points[:, 0].max()
-        middle, half = (low + high) / 2, (high - low) / 2 or 1.0
-        t = np.clip((points[:, 0] - middle) / half, -1, 1)
-        return cls(functionals(points), index if repeats else None, t, np.array([middle, half]))
+        leading = points if points.shape[1] == 2 else points[:, 0]
+        low, high = leading.min(axis=0), leading.max(axis=0)
+        middle, half = (low + high) / 2, np.where(high > low, (high - low) / 2, 1.0)
+        t = np.clip((leading - middle) / half, -1, 1)
+        return cls(functionals(points), index if repeats else None, t, np.hstack([middle, half]))
 
     def stored(self) -> "Sites":
         return Sites(*(None if value is None else stored(value) for value in vars(self).values()))
 
     def standing_for(
         self, kernel: Kernel, others: Array, noise: Array = None
-    ) -> tuple[Array, Array]:
-        """Return the functionals that stand for the sites, then the others, as one table.
+    ) -> tuple[Array, Basis, Array]:
+        """Return a table of the functionals that stand for the sites, then the others, and how.
 
         An error ΔK moves the log density by at most about |ΔK| Σ 1/noise, which sets the accuracy
         asked of K. Without noise variances it is exact to rounding.
 
-        The second result is 0, or infinity where the length is too short for so many sites.
+        The last result is 0, or infinity where the length is too short for so many sites.
         """
         if kernel.resolution is None:
-            return namespace(self.table, others).concatenate([self.table, others]), 0.0
+            return namespace(self.table, others).concatenate([self.table, others]), Basis(), 0.0
         noise = np.zeros(1) if noise is None else noise
-        return _choose(self.table, others, self.frame, *kernel.resolution, noise)
+        table, across, too_many = _choose(self.table, others, self.frame, *kernel.resolution, noise)
+        return table, Basis(self.t, across), too_many
 
     def spread(self, values: Array) -> Array:
         """Return values by site, along the last axis, as values by row."""
@@ -67,7 +70,7 @@ class Sites(Tree):
 
     def sums(self, rows: Array, weights: Array) -> tuple[Array, Array]:
         """Return each row's weighted sums by site, and the sums of the weights."""
-        return _sums(rows, weights, self.index, self.t)
+        return _sums(rows, weights, self.index, self.table)
 
 
 def shortest_length(span: float) -> float:
@@ -84,28 +87,31 @@ def _choose(
     length: Vector,
     degree: int,
     noise: Vector,
-) -> tuple[Matrix, float]:
+) -> tuple[Matrix, float, float]:
     signal = 1.0
     for variance in noise:
         signal += amplitude**2 / variance
     tolerance = (
         _LOG_DENSITY_ERROR / signal if signal < _LOG_DENSITY_ERROR / _ROUNDING else _ROUNDING
     )
-    needed = chebyshev.nodes_needed(min(length[0] / frame[1], 1e6), tolerance) + degree
-    needed = needed if len(length) == 1 else np.inf
+    inputs, counts = len(frame) // 2, np.ones(2)
+    for axis in range(inputs):
+        relative = min(length[axis] / frame[inputs + axis], 1e6)
+        counts[axis] = chebyshev.nodes_needed(relative, tolerance) + degree
+    needed = counts[0] * counts[1] if len(length) == inputs else np.inf
     dense_fits = len(sites) <= MOST_SITES
-    in_basis = needed <= min(MOST_NODES, _WORTHWHILE * len(sites))
+    in_basis = needed <= _WORTHWHILE * len(sites) and max(counts[0], counts[1]) <= MOST_NODES
     count = int(needed) if in_basis else len(sites) if dense_fits else 1
     table = np.zeros((count + len(others), sites.shape[1]))
-    if in_basis:
-        roots = chebyshev.nodes(count)
+    for axis in range(inputs if in_basis else 0):
+        roots, run = chebyshev.nodes(int(counts[axis])), 1 if axis else int(counts[1])
         for i in range(count):
-            table[i, 0] = frame[0] + frame[1] * roots[i]
+            table[i, axis] = frame[axis] + frame[inputs + axis] * roots[i // run % len(roots)]
     for i in range(count if in_basis else 0, len(table)):
         row = sites[i] if i < count else others[i - count]
         for j in range(len(row)):
             table[i, j] = row[j]
-    return table, 0.0 if in_basis or dense_fits else np.inf
+    return table, counts[1], 0.0 if in_basis or dense_fits else np.inf
 
 
 @_choose.pullback
@@ -114,8 +120,8 @@ def _(*_: Sequence) -> list:
 
 
 @routine
-def _sums(rows: Matrix, weights: Vector, index: Vector, t: Vector) -> tuple[Matrix, Vector]:
-    sums, totals = np.zeros((len(rows), len(t))), np.zeros(len(t))
+def _sums(rows: Matrix, weights: Vector, index: Vector, sites: Matrix) -> tuple[Matrix, Vector]:
+    sums, totals = np.zeros((len(rows), len(sites))), np.zeros(len(sites))
     for i in range(len(index)):
         totals[int(index[i])] += weights[i]
         for c in range(len(rows)):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kohmodels.gaussian import chebyshev
+from kohmodels.gaussian import chebyshev, planes
 from kohmodels.gaussian.lapack import (
     add,
     cholesky,
@@ -25,6 +25,27 @@ from kohmodels.gaussian.lapack import (
 from kohmodels.graphs.routines import Array, Matrix, Vector, helper, is_unused, or_zeros, routine
 
 _NONE = np.empty(0)
+_Results = tuple[float, Matrix, Matrix, Matrix, Matrix, Vector, Matrix, Matrix]
+
+
+class Basis(NamedTuple):
+    """What Φ interpolates to. Its routines are compiled apart for one input and for two."""
+
+    t: Array = _NONE  #: The points in [−1, 1], as a vector or as two columns
+    across: Array = 1.0  #: How many nodes lie along a second input
+
+    def moments(self, means: Array, covariance: Array) -> tuple[Array, Array]:
+        """Return the means (a row for each) and the variances of Φ g, from the moments of g."""
+        if self.t.ndim == 1:
+            return _on_line(means, covariance, self.t)
+        return _on_plane(means, covariance, *self)
+
+    def draw(self, mean: Array, covariance: Array, scale: Array, normals: Array) -> Array:
+        """Return Φ g for g ~ N(mean, covariance), which may be singular at this scale."""
+        return self.moments(_draw(mean, covariance, scale, normals), np.empty((0, 0)))[0][0]
+
+
+_DENSE = Basis()
 
 
 class Conditioned(NamedTuple):
@@ -45,12 +66,13 @@ def condition(
     covariance: Array,
     kept: int,
     noise: Array = _NONE,
-    t: Array = _NONE,
+    basis: Basis = _DENSE,
     *,
     brief: bool = False,
 ) -> Conditioned:
     """Condition on each row of `residuals`. With `brief`, only the first four results are set."""
-    return Conditioned(*_condition(residuals, covariance, noise, t, kept, int(brief)))
+    solve = _condition if basis.t.ndim == 1 else _condition_on_plane
+    return Conditioned(*solve(residuals, covariance, noise, *basis, kept, int(brief)))
 
 
 def log_density(logdet: Array, quadratic: Array, size: Array) -> Array:
@@ -87,16 +109,19 @@ def _dense(residuals: Matrix, covariance: Matrix, noise: Vector, brief: int) -> 
 
 @helper
 def _in_basis(
-    residuals: Matrix, covariance: Matrix, noise: Vector, t: Vector, kept: int, brief: int
+    residuals: Matrix,
+    covariance: Matrix,
+    noise: Vector,
+    t: Array,
+    across: int,
+    kept: int,
+    brief: int,
 ) -> tuple:
     """Write (g, v) = Fᵀw with w ~ N(0, I), and regress on w, whose dimension is the rank of K."""
     count, size = residuals.shape
     total = len(covariance)
     nodes = total - kept
-    variances = np.empty(total)
-    for i in range(total):
-        variances[i] = covariance[i, i]
-    root = low_rank_root(covariance, variances)
+    root = low_rank_root(covariance, _diagonal(covariance))
     rank = len(root)
 
     logdet, inverse_noise = 0.0, np.empty(size)
@@ -107,11 +132,15 @@ def _in_basis(
         logdet += last_log
     for i in range(size):
         inverse_noise[i] = 1 / noise[i]
-    basis_gram, sums = chebyshev.project(t, inverse_noise, residuals, nodes)
 
-    # The columns of `loadings` are w's loadings on the Chebyshev coefficients, then on v.
-    transform = chebyshev.to_coefficients(nodes)
-    series = inner(transform, part(root, 0, rank, 0, nodes))
+    # `series` holds w's loadings on the basis: Chebyshev's for one input, and Lagrange's for two.
+    if t.ndim == 1:
+        basis_gram, sums = chebyshev.project(t, inverse_noise, residuals, nodes)
+        transform = chebyshev.to_coefficients(nodes)
+        series = inner(transform, part(root, 0, rank, 0, nodes))
+    else:
+        basis_gram, sums = planes.project(t, inverse_noise, residuals, nodes // across, across)
+        series = part(root, 0, rank, 0, nodes).T.copy()
     factor = outer(series, times(basis_gram, series))
     for i in range(rank):
         factor[i, i] += 1.0
@@ -132,7 +161,10 @@ def _in_basis(
     if not brief:
         add(coefficients, count, 0, 1.0, inner(on_kept, series))
         spread = inner(series, series)
-    weights, precision = chebyshev.expand(t, coefficients, spread)
+    if t.ndim == 1:
+        weights, precision = chebyshev.expand(t, coefficients, spread)
+    else:
+        weights, precision = planes.expand(t, coefficients, spread, across)
 
     # Summing the misfit and the prior's penalty avoids the cancellation in Woodbury's formula.
     misfit = np.empty((count, size))
@@ -156,18 +188,34 @@ def _in_basis(
             node_weights[c, k] = sums[c, k] - node_weights[c, k]
     explained = times(basis_gram, series)
     add(basis_gram, 0, 0, -1.0, inner(explained, explained))
-    node_precision = outer(transform, times(basis_gram, transform))
-    node_weights = times(node_weights, transform)
-    return logdet, gram, shift, remaining, weights, precision, node_weights, node_precision
+    if t.ndim == 1:
+        basis_gram = outer(transform, times(basis_gram, transform))
+        node_weights = times(node_weights, transform)
+    return logdet, gram, shift, remaining, weights, precision, node_weights, basis_gram
 
 
 @routine
 def _condition(
-    residuals: Matrix, covariance: Matrix, noise: Vector, t: Vector, kept: int, brief: int
-) -> tuple[float, Matrix, Matrix, Matrix, Matrix, Vector, Matrix, Matrix]:
+    residuals: Matrix, covariance: Matrix, noise: Vector, t: Vector, _: float, kept: int, brief: int
+) -> _Results:
     if len(covariance) - kept == residuals.shape[1]:
         return _dense(residuals, covariance, noise, brief)
-    return _in_basis(residuals, covariance, noise, t, kept, brief)
+    return _in_basis(residuals, covariance, noise, t, 1, kept, brief)
+
+
+@routine
+def _condition_on_plane(
+    residuals: Matrix,
+    covariance: Matrix,
+    noise: Vector,
+    t: Matrix,
+    across: float,
+    kept: int,
+    brief: int,
+) -> _Results:
+    if len(covariance) - kept == residuals.shape[1]:
+        return _dense(residuals, covariance, noise, brief)
+    return _in_basis(residuals, covariance, noise, t, int(across), kept, brief)
 
 
 @routine
@@ -219,17 +267,17 @@ def _condition_adjoint(
 
 
 @_condition.pullback
+@_condition_on_plane.pullback
 def _(inputs: Sequence, outputs: Sequence, cotangents: Sequence) -> list:
     assert all(map(is_unused, cotangents[4:])), "only the first four results have gradients"
     bars = or_zeros(cotangents[:4], outputs[:4])
     residuals_bar, covariance_bar, noise_bar = _condition_adjoint(*outputs[4:], *bars)
     noiseless = inputs[2].type.shape == (0,)
-    return [residuals_bar, covariance_bar, None if noiseless else noise_bar, None, None, None]
+    return [residuals_bar, covariance_bar, None if noiseless else noise_bar, *[None] * 4]
 
 
 @routine
-def draw(mean: Vector, covariance: Matrix, scale: Vector, normals: Vector, t: Vector) -> Vector:
-    """Return Φ g for g ~ N(mean, covariance), which may be singular at this scale of variance."""
+def _draw(mean: Vector, covariance: Matrix, scale: Vector, normals: Vector) -> Matrix:
     root = low_rank_root(covariance, scale)
     values = np.empty((1, len(mean)))
     for i in range(len(mean)):
@@ -237,20 +285,29 @@ def draw(mean: Vector, covariance: Matrix, scale: Vector, normals: Vector, t: Ve
     for k in range(len(root)):
         for i in range(len(mean)):
             values[0, i] += normals[k] * root[k, i]
-    if len(mean) == len(t):
-        return values[0]
-    coefficients = inner(values, chebyshev.to_coefficients(len(mean)))
-    return chebyshev.expand(t, coefficients, np.empty((0, 0)))[0][0]
+    return values
+
+
+@helper
+def _diagonal(matrix: Matrix) -> Vector:
+    entries = np.empty(len(matrix))
+    for i in range(len(matrix)):
+        entries[i] = matrix[i, i]
+    return entries
 
 
 @routine
-def marginals(means: Matrix, covariance: Matrix, t: Vector) -> tuple[Matrix, Vector]:
-    """Return the means and the variances of the entries of Φ g, from the moments of g."""
-    if len(covariance) == len(t):
-        variances = np.empty(len(t))
-        for i in range(len(t)):
-            variances[i] = covariance[i, i]
-        return means.copy(), variances
-    transform = chebyshev.to_coefficients(len(covariance))
-    spread = inner(times(transform, covariance.copy()), transform)
+def _on_line(means: Matrix, covariance: Matrix, t: Vector) -> tuple[Matrix, Vector]:
+    if len(t) in (0, means.shape[1]):
+        return means.copy(), _diagonal(covariance)
+    transform, spread = chebyshev.to_coefficients(means.shape[1]), covariance.copy()
+    if len(spread):
+        spread = inner(times(transform, spread), transform)
     return chebyshev.expand(t, inner(means.copy(), transform), spread)
+
+
+@routine
+def _on_plane(means: Matrix, covariance: Matrix, t: Matrix, across: float) -> tuple[Matrix, Vector]:
+    if len(t) == means.shape[1]:
+        return means.copy(), _diagonal(covariance)
+    return planes.expand(t, means, covariance, int(across))

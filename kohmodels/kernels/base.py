@@ -74,7 +74,7 @@ class Kernel(Tree, Combinable, ABC):
 
     @property
     def resolution(self) -> tuple[Array, Array, int] | None:
-        """A process of one input that is as hard to interpolate, if any is.
+        """A process that is as hard to interpolate, if any is.
 
         That is a squared exponential of this amplitude and length, times a polynomial of this
         degree.

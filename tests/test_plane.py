@@ -1,0 +1,62 @@
+"""The fixed basis for two inputs, against the dense covariance."""
+
+import numpy as np
+import pymc as pm
+import pytest
+from brute_force import conditional, covariance, functionals, normal_logpdf
+from conftest import fit_at, log_likelihood, pointwise
+from scipy import stats
+
+import kohmodels as km
+from kohmodels.graphs.evaluation import UNCOMPILED
+
+RNG = np.random.default_rng(0)
+X = RNG.uniform([0, 10], [2, 50], (700, 2))
+Y = X[:, 0] + np.sin(X[:, 0] + X[:, 1] / 20) + 0.1 * RNG.normal(size=len(X))
+LENGTH = np.array([2.0, 25.0])
+VALUES = {"theta": 0.9, "discrepancy_length": LENGTH}
+
+
+@pytest.fixture(scope="module")
+def model():
+    problem = km.Problem(lambda x, theta: theta * x[:, 0], X, Y, {"theta": pm.Normal.dist()}, 0.1)
+    return km.gp_discrepancy(problem, km.kernels.SquaredExponential(0.7))
+
+
+def dense(points, length=LENGTH):
+    matrix = covariance(*[functionals(points)] * 2, 0.7, length)
+    return matrix + np.diag(0.01 * (np.arange(len(points)) < len(X)))
+
+
+def test_the_density_and_its_terms(model):
+    errors, precision = Y - 0.9 * X[:, 0], np.linalg.inv(dense(X))
+    assert log_likelihood(model, **VALUES) == pytest.approx(
+        normal_logpdf(errors, 0, dense(X)), abs=1e-5
+    )
+    sd = np.diag(precision) ** -0.5
+    expected = stats.norm.logpdf(precision @ errors * sd**2, 0, sd)
+    np.testing.assert_allclose(pointwise(model, **VALUES), expected, atol=1e-6)
+
+
+def test_the_gradient(model):
+    point, step = model.initial_point(), 1e-4
+    logp, slope = (model.compile_fn(f, mode=UNCOMPILED) for f in (model.logp(), model.dlogp()))
+    name = model.value_vars[1].name
+    point[name] = point[name] + 1
+    differences = [
+        (logp(point | {name: point[name] + move}) - logp(point | {name: point[name] - move})) / 2
+        for move in step * np.eye(2)
+    ]
+    np.testing.assert_allclose(slope(point)[1:], np.array(differences) / step, rtol=1e-3)
+
+
+def test_predictions_through_a_basis(model):
+    new = RNG.uniform([0, 10], [2, 50], (900, 2))
+    mean, left = conditional(dense(np.vstack([X, new])), Y - 0.9 * X[:, 0])
+    budget = km.variance_budget(model, fit_at(**VALUES), new)
+    np.testing.assert_allclose(budget["mean"], 0.9 * new[:, 0] + mean, atol=1e-6)
+    np.testing.assert_allclose(budget["model_error"], np.diag(left), rtol=1e-4)
+    drawn = km.predict(model, fit_at(100, **VALUES), new, random_seed=0)["discrepancy"][0]
+    scores = ((drawn - mean) / np.sqrt(np.diag(left))).to_numpy()
+    assert stats.kstest(scores[:, 0], "norm").pvalue > 0.01
+    assert np.mean(scores**2) == pytest.approx(1, abs=0.15)
