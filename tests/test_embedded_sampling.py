@@ -5,10 +5,10 @@ The fits share a few model structures, since new data on the same structure comp
 
 import arviz as az
 import numpy as np
-import pandas as pd
 import pymc as pm
 import pytest
 from conftest import sample
+from fluxnet import evaporation
 from scipy import special, stats
 
 import kohmodels as km
@@ -82,17 +82,13 @@ def test_model_error_and_noise_are_told_apart():
 
 
 def test_evaporation_at_us_umb(shared):
-    table = pd.read_csv(shared / "data/public/fluxnet_monthly/fluxnet_monthly.csv")
-    table = table[table.site == "US-UMB"].dropna(subset=["latent_heat", "net_radiation"])
-    t = table.air_temperature
-    slope = 4098 * 0.6108 * np.exp(17.27 * t / (t + 237.3)) / (t + 237.3) ** 2
-    x, y = slope / (slope + 0.000665 * table.air_pressure) * table.net_radiation, table.latent_heat
-    early = table.year < 2010
+    inputs, y, early = evaporation(shared)
+    x = inputs["equilibrium"]
     model = proportional_model(x[early], y[early])
     scores = km.score(model, sample(model), x[~early], y[~early])
     inside = (abs(scores["quantile"] - 0.5) < 0.45).to_numpy()
     assert scores["log_density"].sum() == pytest.approx(-233, abs=1)
-    assert inside[table.month[~early].between(3, 5)].sum() == pytest.approx(10, abs=1)
+    assert inside[inputs["month"][~early].between(3, 5)].sum() == pytest.approx(10, abs=1)
 
 
 @pytest.mark.slow

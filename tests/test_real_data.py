@@ -6,6 +6,7 @@ import pandas as pd
 import pymc as pm
 import pytest
 from conftest import sample
+from fluxnet import evaporation
 
 import kohmodels as km
 
@@ -52,18 +53,7 @@ def test_a_seasonal_discrepancy_beats_the_embedded_error_at_us_umb(shared):
     seasonal = km.gp_discrepancy(problem, km.kernels.Periodic(period=12, inputs="month"))
     embedded = km.embedded_error(problem, km.embeddings.Gaussian("alpha"))
     scores = [km.score(m, sample(m), x[~early], y[~early]) for m in (seasonal, embedded)]
-    print([score["log_density"].sum().item() for score in scores])
     assert scores[0]["log_density"].sum() > scores[1]["log_density"].sum()
-
-
-def evaporation(shared):
-    """Priestley and Taylor's equilibrium evaporation, the measured flux, and the years to fit."""
-    table = pd.read_csv(shared / "data/public/fluxnet_monthly/fluxnet_monthly.csv")
-    table = table[table.site == "US-UMB"].dropna(subset=["latent_heat", "net_radiation"])
-    t = table.air_temperature
-    slope = 4098 * 0.6108 * np.exp(17.27 * t / (t + 237.3)) / (t + 237.3) ** 2
-    flux = slope / (slope + 0.000665 * table.air_pressure) * table.net_radiation
-    return table[["month"]].assign(equilibrium=flux), table.latent_heat, table.year < 2010
 
 
 def gravity_interval(shared, *parts):
@@ -97,5 +87,4 @@ def test_a_rising_discrepancy_covers_the_true_gravity(shared):
 @pytest.mark.slow
 def test_an_integrated_discrepancy_covers_the_true_gravity_closely(shared):
     low, high = gravity_interval(shared, km.Discrepancy(km.kernels.Integrated(order=2)))
-    print(low, high)
     assert low < 9.81 < high < low + 3

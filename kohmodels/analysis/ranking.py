@@ -1,16 +1,13 @@
 """Where to embed the error: a model is fitted for each candidate, and ranked by its evidence."""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import as_completed
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import cloudpickle
 import numpy as np
 import pandas as pd
 import pymc as pm
-from rich.progress import MofNCompleteColumn, Progress
 
 from kohmodels import models
 from kohmodels.analysis.evidences import Evidence, EvidenceWarning, evidence
@@ -19,7 +16,7 @@ from kohmodels.analysis.evidences.factors import comparison
 from kohmodels.analysis.fit import Draws
 from kohmodels.analysis.mixing import Mixing
 from kohmodels.analysis.sensitivity import sobol
-from kohmodels.designs.running import read_executor
+from kohmodels.designs.executors import read_executor, run_all
 from kohmodels.embeddings import Embedding, Gaussian
 from kohmodels.likelihoods import Likelihood
 from kohmodels.problem import Problem
@@ -80,20 +77,13 @@ def rank_embeddings(
         for (label, parts), seed in zip(chosen.items(), seeds, strict=True)
     }
     indices = _total_indices(problem)
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, disable=not progressbar) as progress:
-        done = dict(progress.track(_outcomes(jobs, executor), len(jobs), description="Candidates"))
-
-    if failed := {k: done[k] for k in jobs if isinstance(done[k], Exception)}:
-        label, error = next(iter(failed.items()))
+    done: dict[Any, tuple[Evidence, dict]] = {}
+    failed = run_all(jobs, executor, done.__setitem__, "Candidates", progressbar)
+    for label, error in failed.items():
+        reason = described(error)
         if len(failed) == len(jobs):
-            raise ValueError(
-                f"every candidate failed, {label!r} with {described(error)}"
-            ) from error
-        done |= {
-            k: (Evidence(np.nan, np.nan, method, (described(e),), np.empty(0)), {})
-            for k, e in failed.items()
-        }
+            raise ValueError(f"every candidate failed, {label!r} with {reason}") from error
+        done[label] = Evidence(np.nan, np.nan, method, (reason,), np.empty(0)), {}
     table = comparison({label: done[label][0] for label in jobs})
     totals = [sum(indices.get(n, np.nan) for p in chosen[k] for n in p.names) for k in table.index]
     table.insert(1, "sobol_total", np.minimum(totals, 1.0))
@@ -129,29 +119,6 @@ class _Job:
             "ess": mixing.ess().min(),
             "divergences": mixing.count("diverging"),
         }
-
-
-def _outcomes(jobs: Mapping[Any, _Job], executor: Any) -> Iterator[tuple]:
-    """Yield each label with its job's result, or its exception, as they end."""
-    if executor is None:
-        for label, job in jobs.items():
-            try:
-                yield label, job()
-            except Exception as error:
-                yield label, error
-        return
-    # Process pools use plain pickle, which refuses lambdas and closures.
-    futures = {executor.submit(_run, cloudpickle.dumps(job)): k for k, job in jobs.items()}
-    try:
-        for future in as_completed(futures):
-            yield futures[future], future.exception() or future.result()
-    finally:
-        for future in futures:
-            future.cancel()
-
-
-def _run(pickled: bytes) -> tuple[Evidence, dict]:
-    return cloudpickle.loads(pickled)()
 
 
 def _read_candidates(problem: Problem, candidates: Any) -> dict[Any, tuple[Embedding, ...]]:

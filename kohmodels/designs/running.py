@@ -4,19 +4,17 @@ import json
 import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, as_completed
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
 import numpy as np
 import pandas as pd
 from pytensor.graph import Variable
-from rich.progress import MofNCompleteColumn, Progress
 
 from kohmodels.data import Inputs, listed, numbers
+from kohmodels.designs.executors import read_executor, run_all
 from kohmodels.designs.journal import Journal
 from kohmodels.graphs.evaluation import evaluate
 from kohmodels.quantiles import entry_names, from_entries
@@ -73,17 +71,15 @@ def run_design(
     retry_failed = retry_failed or all("error" in record for record in records.values())
     records = {run: r for run, r in records.items() if not (retry_failed and "error" in r)}
 
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, disable=not progressbar) as progress:
-        bar = progress.add_task("Runs", total=len(jobs), completed=len(records))
+    def keep(run: int, record: dict) -> None:
+        if journal is not None:
+            journal.add(record)
+        records[run] = record
 
-        def keep(record: dict) -> None:
-            if journal is not None:
-                journal.add(record)
-            records[record["run"]] = record
-            progress.advance(bar)
-
-        _run_all([job for job in jobs if job.run not in records], executor, keep)
+    waiting = {job.run: job for job in jobs if job.run not in records}
+    # A lost worker is no verdict on its run, which stays to be done.
+    for error in run_all(waiting, executor, keep, "Runs", progressbar, len(records)).values():
+        raise error
     return _table(design, jobs, [records[job.run] for job in jobs])
 
 
@@ -93,10 +89,6 @@ class _Job:
     box: BlackBox
     x: Inputs | None
     parameters: dict[str, Any]
-
-    def __reduce__(self) -> tuple:
-        # Process pools use plain pickle, which refuses lambdas and closures.
-        return _unpickled_job, (cloudpickle.dumps(tuple(vars(self).values())),)
 
     @property
     def setting(self) -> dict[str, Any]:
@@ -123,10 +115,6 @@ class _Job:
             shape = values.shape[1:] if values[0].size > 1 else ()
             names = entry_names("y" if key is None else str(key), shape)
             yield from zip(names, values.reshape(size, -1).T.tolist(), strict=True)
-
-
-def _unpickled_job(fields: bytes) -> _Job:
-    return _Job(*cloudpickle.loads(fields))
 
 
 def _as_numbers(result: Any) -> Any:
@@ -168,35 +156,6 @@ def _fingerprint(jobs: Sequence[_Job]) -> str:
             digits = [f"{v:.12g}" if isinstance(v, float) else str(v) for v in values]
             digest.update(json.dumps([str(name), digits]).encode())
     return digest.hexdigest()
-
-
-def read_executor(executor: Any) -> Any:
-    """Return a ``concurrent.futures`` executor or None, given one of those or a Dask client."""
-    executor = executor.get_executor() if hasattr(executor, "get_executor") else executor
-    if executor is not None and not hasattr(executor, "submit"):
-        raise TypeError(f"executor must be a concurrent.futures.Executor, got {executor!r}")
-    return executor
-
-
-def _run_all(jobs: Sequence[_Job], executor: Any, keep: Callable) -> None:
-    if executor is None:
-        for job in jobs:
-            keep(job())
-        return
-    futures: set[Future] = set()
-    try:
-        futures.update(executor.submit(_Job.__call__, job) for job in jobs)
-        # A lost worker is no verdict on its run, which stays to be done. The others carry on.
-        for future in as_completed(futures):
-            if future.exception() is None:
-                keep(future.result())
-                futures.remove(future)
-        for future in futures:
-            future.result()
-    finally:
-        for future in futures:
-            if not future.cancel() and future.done() and future.exception() is None:
-                keep(future.result())
 
 
 def _table(design: pd.DataFrame, jobs: Sequence[_Job], records: Sequence[dict]) -> pd.DataFrame:

@@ -11,7 +11,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.initial_point import make_initial_point_expression
 from pymc.logprob.transforms import CircularTransform
-from pytensor.conditional.op import ifelse
+from pytensor.conditional import ifelse
 from pytensor.graph import graph_replace
 
 from kohmodels.analysis.fit import Draws
