@@ -8,7 +8,7 @@ import pymc as pm
 import pytest
 from brute_force import conditional, covariance, functionals
 from conftest import fit_at, log_likelihood, pointwise
-from decay import NOISE, POINT, X, Y, decay, decay_problem
+from decay import EVEN, EVEN_WEIGHTS, NOISE, POINT, X, Y, decay, decay_problem
 from scipy import special, stats
 
 import kohmodels as km
@@ -102,6 +102,37 @@ def test_a_fields_length_sets_the_variance_of_a_total(problem):
     )
     expected = X @ covariance(*[functionals(X)] * 2, 0.2, 0.4) @ X
     np.testing.assert_allclose(budget["model_error"], expected, rtol=1e-3)
+    few = fit.isel(draw=slice(100))
+    shares = km.attribute_variance(model, few, simulator=lambda x, a: np.sum(a * x))
+    np.testing.assert_allclose(shares["model_error"], expected, rtol=1e-3)
+    with pytest.raises(ValueError, match="one value for each point"):
+        km.variance_budget(model, few, simulator=lambda x, a: a**2)
+
+
+def test_joint_gaussian_carries_the_germs_posterior_to_a_nonlinear_quantity():
+    model = km.embedded_error(decay_problem(b=0.8), Gaussian("a", spread=0.5), JointGaussian())
+    slope = np.exp(-0.8 * X) / NOISE
+    variance = 1 / (4 + slope @ slope)
+    exact = stats.lognorm(variance**0.5, 0, np.exp(variance * (4 * 1.1 + slope @ Y / NOISE)))
+    budget = assert_budget_describes_the_draws(
+        model, fit_at(300, a=1.1), None, "reality", simulator=lambda x, a: np.exp(a)
+    )
+    np.testing.assert_allclose(budget["mean"], exact.mean())
+    np.testing.assert_allclose(budget["model_error"], exact.var(), rtol=1e-3)
+
+
+def test_joint_gaussian_keeps_the_terms_that_only_another_quantity_has():
+    """With a uniform germ, the prediction is the best one that is linear in y."""
+    model = km.embedded_error(decay_problem(b=0.8), Uniform("a", spread=0.9), JointGaussian())
+    a = 1.1 + 0.9 * EVEN[:, None]
+    values = np.hstack([decay(X, a, 0.8), np.exp(a)])
+    centre, matrix = EVEN_WEIGHTS @ values, np.cov(values.T, aweights=EVEN_WEIGHTS, ddof=0)
+    mean, matrix = conditional(matrix + np.diag([NOISE**2] * len(X) + [0]), Y - centre[:-1])
+    budget = assert_budget_describes_the_draws(
+        model, fit_at(300, a=1.1), None, "reality", simulator=lambda x, a: np.exp(a)
+    )
+    np.testing.assert_allclose(budget["mean"], centre[-1] + mean, rtol=1e-4)
+    np.testing.assert_allclose(budget["model_error"], matrix[0], rtol=5e-3)
 
 
 @pytest.mark.parametrize("likelihood", [JointGaussian(), Joint()])
@@ -217,6 +248,18 @@ def test_an_interaction_is_shared_equally():
     shares = km.attribute_variance(model, fit_at(100, u=2, v=3), [1.0])
     np.testing.assert_allclose(shares["model_error"][:, 0], [2.25 + 0.125, 4 + 0.125])
     np.testing.assert_allclose(shares["posterior"], 0, atol=1e-20)
+
+
+def test_each_of_two_categorical_parameters_has_a_share():
+    priors = {"u": 0, "v": 0}
+    problem = km.Problem(lambda x, u, v: u * v * x, X, Y, priors, NOISE)
+    parts = [
+        Categorical("u", choices=[1, 3], probabilities=[0.5, 0.5]),
+        Categorical("v", choices=[0, 5, 10], probabilities=[0.5, 0.2, 0.3]),
+    ]
+    shares = km.attribute_variance(km.embedded_error(problem, parts), fit_at(2), [1.0])
+    # u has mean 2 and variance 1, v has 4 and 19, and they share their interaction equally.
+    np.testing.assert_allclose(shares["model_error"].sel(embedded=["u", "v"])[:, 0], [25.5, 85.5])
 
 
 def test_categorical_split_is_that_of_the_slides(problem):

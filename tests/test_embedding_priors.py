@@ -220,3 +220,14 @@ def test_a_parameter_that_moves_nothing_is_refused():
     problem = km.Problem(lambda x, t, idle: t * x, X, Y, {"t": pm.Normal.dist(), "idle": 1}, NOISE)
     with pytest.raises(ValueError, match="changes no observed output"):
         km.embedded_error(problem, Gaussian("idle"))
+
+
+def test_a_parameter_that_only_another_sub_model_uses_takes_its_scale_from_that():
+    def simulator(x, slope, law):
+        return np.exp(-x) + (slope * x if law == "drift" else 0)
+
+    parts = [Gaussian("slope"), Categorical("law", choices=["plain", "drift"])]
+    problem = km.Problem(simulator, X, Y, {"slope": 0, "law": "plain"}, 0.05)
+    (sd,) = draw(km.embedded_error(problem, parts), ["embedding_sd"], 2000)
+    expected = problem.error_size[0] / np.sqrt(np.mean(X**2))
+    assert stats.kstest(sd.ravel(), stats.halfnorm(0, expected).cdf).pvalue > 1e-3

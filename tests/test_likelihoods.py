@@ -290,6 +290,32 @@ def test_abc_has_the_slides_formula_and_cannot_be_compared_silently(problem):
         az.compare(fits)
 
 
+def test_abc_on_the_log_scale_counts_its_distance_once_and_has_no_evidence():
+    y = decay(X, 1.5, 0.7)
+    problem = km.Problem(decay, X, y, {"a": pm.LogNormal.dist(), "b": 0.8}, NOISE, scale="log")
+    model = km.embedded_error(problem, Gaussian("a", spread=0.2, scale="log"), ABC(0.1))
+    misfit = np.abs(np.log(y / decay(X, **POINT)))
+    distance = np.sqrt((misfit**2 + (np.hypot(0.2, NOISE) - misfit) ** 2).sum())
+    with pytest.warns(UserWarning, match="ABC is not a likelihood"):
+        assert log_likelihood(model, a=1.4) == pytest.approx(stats.norm.logpdf(distance, 0, 0.1))
+    with pytest.raises(ValueError, match="ABC likelihood"):
+        km.evidence(model)
+
+
+def test_a_likelihood_of_ones_own_that_is_no_density_is_compared_with_nothing(problem):
+    class Distance(FromMoments):
+        normalised = False
+
+        def logp(self, y, mean, variance):
+            return -abs(y - mean) / variance
+
+    model = km.embedded_error(problem, Gaussian("a", spread=0.2), Distance())
+    with pytest.warns(UserWarning, match="Distance is not a likelihood"):
+        pointwise(model, **POINT)
+    with pytest.raises(ValueError, match="not a density"):
+        km.evidence(model)
+
+
 def test_a_likelihood_of_ones_own(problem):
     class Laplace(FromMoments):
         def logp(self, y, mean, variance):
@@ -300,6 +326,9 @@ def test_a_likelihood_of_ones_own(problem):
     expected = stats.laplace.logpdf(Y, decay(X, **POINT), sd / np.sqrt(2))
     np.testing.assert_allclose(pointwise(model, **POINT), expected)
     assert log_likelihood(model, **POINT) == pytest.approx(expected.sum())
+    at_zero = km.Problem(lambda x, a: a * x, X - X[0], Y, {"a": pm.Normal.dist()}, 0)
+    with pytest.raises(ValueError, match="observation 0 has zero noise"):
+        km.embedded_error(at_zero, Gaussian("a"), Laplace())
 
 
 @pytest.mark.parametrize(

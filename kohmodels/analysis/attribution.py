@@ -1,6 +1,6 @@
 """Which parameter each part of a prediction's variance comes from."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,13 +12,13 @@ from kohmodels.analysis.fit import Fit
 from kohmodels.analysis.forecast import Forecast
 from kohmodels.analysis.prediction import labelled
 from kohmodels.embeddings.base import Perturbation
+from kohmodels.embeddings.categorical import Choice
 from kohmodels.polynomials import Projection
 from kohmodels.polynomials.rosenblatt import expand
 from kohmodels.polynomials.shapley import independent_shares, orderings, rotated, sequential_shares
 
-_ROTATION_BUDGET = (
-    2e10  # Multiplications. Beyond it, the shares' proportions come from fewer draws.
-)
+# In multiplications. Beyond it, the shares' proportions come from fewer draws.
+_ROTATION_BUDGET = 2e10
 
 
 def attribute_variance(
@@ -74,26 +74,39 @@ def _embedded_shares(chaos: OutputChaos) -> tuple[list[str], np.ndarray]:
         for label, germs in perturbation.players.items()
     ]
     by_term = independent_shares(chaos.projection.basis, [germs for *_, germs in groups])
-    within, between = 0.0, 0.0
+    size = np.prod(chaos.forecast.shape)
+    within, between = np.zeros((len(groups), size)), np.zeros((len(embedded.choices), size))
     for coefficients, weights, _ in chaos.batches(fit):
         within += by_term @ np.einsum("sr,srkn->kn", weights, coefficients**2) / fit.count
-        means = coefficients[:, :, 0]
-        gaps = means - np.einsum("sr,srn->sn", weights, means)[:, None]
-        between += np.einsum("sr,srn->n", weights, gaps**2) / fit.count
+        between += _choice_shares(embedded.choices, coefficients[:, :, 0], weights) / fit.count
 
     labels, shares = [], []
-    for (label, perturbation, germs), share in zip(groups, np.atleast_2d(within), strict=False):
+    for (label, perturbation, germs), part, share in zip(groups, by_term, within, strict=True):
         if perturbation.is_correlated_normal:
             labels += perturbation.labels
-            part = by_term[[name for name, *_ in groups].index(label)]
             shares += list(_scaled(_correlated_shares(chaos, perturbation, germs, part), share))
         else:
             labels.append(label)
             shares.append(share)
-    if embedded.choices:
-        labels.append(" + ".join(choice.name for choice in embedded.choices))
-        shares.append(between)
-    return labels, np.array(shares)
+    return labels + [choice.name for choice in embedded.choices], np.array([*shares, *between])
+
+
+def _choice_shares(choices: Sequence[Choice], means: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Split the variance between (draws, combinations, outputs) means, summed over the draws."""
+    shape = len(means), *(len(choice.options) for choice in choices), -1
+    gaps = (means - np.einsum("sr,srn->sn", weights, means)[:, None]).reshape(shape)
+    weights = weights.reshape(shape)
+
+    def explained(unknown: np.ndarray) -> np.ndarray:
+        sums, mass = (a.sum(axis=tuple(1 + unknown)) for a in (weights * gaps, weights))
+        return (sums**2 / np.maximum(mass, 1e-300)).reshape(-1, means.shape[-1]).sum(axis=0)
+
+    shares = np.zeros((len(choices), means.shape[-1]))
+    orders = list(orderings([choice.name for choice in choices])) if choices else []
+    for order in orders:
+        gains = np.diff([explained(order[k:]) for k in range(len(order) + 1)], axis=0)
+        shares[order] += gains / len(orders)
+    return shares
 
 
 def _correlated_shares(

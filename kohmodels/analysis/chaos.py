@@ -36,7 +36,8 @@ class OutputChaos:
                 query = forecast.query()
                 propagation = error.propagation(query)
                 projection = error.projection_at(query, propagation)
-                return cls(forecast, error.embedded, projection, propagation.expand(projection))
+                expansion = propagation.expand(projection)
+                return cls(forecast, propagation.embedded, projection, expansion)
         return None
 
     def batches(self, fit: Fit, extra: Any = None) -> Iterator[tuple[np.ndarray, np.ndarray, Any]]:

@@ -67,8 +67,9 @@ def rank_embeddings(
         raise TypeError(f"problem must be a km.Problem, got {type(problem).__name__}")
     require_proper(problem.unknowns, "a ranking by evidence")
     estimator_named(method)
-    if isinstance(likelihood, Likelihood) and not likelihood.is_density:
-        raise ValueError("ABC is not a density of the observations, so it has no evidence to rank")
+    if isinstance(likelihood, Likelihood) and not likelihood.normalised:
+        name = type(likelihood).__name__
+        raise ValueError(f"{name} is not a density of y, so it has no evidence to rank")
     chosen, executor = _read_candidates(problem, candidates), read_executor(executor)
     options = {"chains": 2, "cores": 1, "progressbar": False, "quiet": True} | sample_options
     seeds = np.random.default_rng(random_seed).integers(2**31, size=len(chosen)).tolist()

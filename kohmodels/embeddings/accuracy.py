@@ -88,8 +88,9 @@ def settle[T](
     if least > noticeable:
         warnings.warn(
             f"no affordable quadrature settles: the best {what} is still off by about {least:.2g}. "
-            "The simulator is rough, or very nonlinear over the embedded error. Embed fewer "
-            "parameters, or narrow the prior of the spread",
+            "Over the embedded error the simulator is rough, very nonlinear or undefined. Embed "
+            "fewer parameters, narrow the prior of the spread, or keep the error in range with "
+            "scale='log' or 'logit'",
             QuadratureWarning,
             stacklevel=2,
         )

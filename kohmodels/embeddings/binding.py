@@ -103,7 +103,10 @@ class Binding:
     def _settings(self, *, categorical: bool) -> list[Setting]:
         group = [each for each in self.embeddings if isinstance(each, Categorical) == categorical]
         only = self.only_error and len(self.embeddings) == 1
-        return [Setting(each, self.problem, {}, self.size, len(group) == 1, only) for each in group]
+        discrete = [each for each in self.embeddings if isinstance(each, Categorical)]
+        sub_models = [{}, *({e.names[0]: c} for e in discrete for c in e.choices.values())]
+        alone = len(group) == 1
+        return [Setting(e, self.problem, {}, self.size, alone, only, sub_models) for e in group]
 
 
 def _report(perturbations: Sequence[Perturbation]) -> None:

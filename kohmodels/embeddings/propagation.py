@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from itertools import compress, pairwise, product
+from itertools import pairwise, product
 from typing import Any
 
 import numpy as np
@@ -126,6 +126,12 @@ class Propagation:
             response.varied(example, {name: options[name][label] for name, label in chosen.items()})
             for chosen in embedded.options
         ]
+        if wrong := [each.size for each in responses if each.size != response.size]:
+            raise ValueError(
+                f"the simulator returns {response.size} value(s) at the parameters' centres, but "
+                f"{wrong[0]} with the embedded error. A Field's parameter has a value at each "
+                "point, so return one value for each point of x, or reduce them as np.mean does"
+            )
         return cls(embedded, tuple(responses), flatten)
 
     @property
@@ -159,25 +165,33 @@ class Propagation:
 
 
 @dataclass(frozen=True)
-class Remaining(Propagation):
-    """The outputs as a function of some germs, given the values of the rest."""
+class Restricted(Propagation):
+    """The outputs as a function of the normals η that the data leave free: ξ = offset + η L."""
 
-    given: Array = None
-    is_given: Any = None  #: A mask over all the germs
+    offset: Array = None
+    loadings: Array = None
+    count: int = 0
+
+    @classmethod
+    def of(
+        cls, whole: Propagation, informed: np.ndarray, mean: Array, root: Array = None
+    ) -> "Restricted":
+        """The `informed` germs are `mean`, or N(mean, root · rootᵀ). The rest must be normal."""
+        identity = np.eye(len(informed))
+        loadings, count = identity[~informed], int((~informed).sum())
+        if root is not None:
+            loadings, count = pt.concatenate([root.T @ identity[informed], loadings]), len(informed)
+        offset = pt.dot(mean, identity[informed])
+        return cls(
+            whole.embedded, whole.responses, whole.flatten, whole.keep, offset, loadings, count
+        )
 
     @property
     def families(self) -> tuple[str, ...]:
-        return tuple(compress(self.embedded.families, ~self.is_given))
+        return (HERMITE,) * self.count
 
     def at(self, germs: Array) -> list[Array]:
-        return super().at(self.whole(germs))
-
-    def whole(self, germs: Array) -> Array:
-        """Return all the germs, for each row of the remaining ones."""
-        if self.is_given.all():
-            return pt.as_tensor(self.given)[None]
-        place = np.eye(len(self.is_given))
-        return self.given @ place[self.is_given] + pt.dot(germs, place[~self.is_given])
+        return super().at(self.offset + pt.dot(germs, self.loadings))
 
 
 def mixture(values: Sequence[Array], weights: Array) -> Array:

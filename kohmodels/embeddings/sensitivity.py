@@ -5,6 +5,8 @@ simulator that saturates.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
@@ -19,24 +21,39 @@ _GROWTH = 2.0  # From one trial error to the next.
 
 
 def errors_that_move(
-    problem: Problem, name: str, link: Link, units: Sequence[Mapping[int, float]]
+    problem: Problem,
+    name: str,
+    link: Link,
+    units: Sequence[Mapping[int, float]],
+    sub_models: Sequence[Mapping[str, Any]],
 ) -> np.ndarray:
-    """Return, for each entry and each unit of the outputs, the error that moves them by one rms."""
-    data, best = problem.data, np.asarray(problem.best[name], dtype=float)
-    simulate = _with_error(problem, name, link)
+    """Return, for each entry and each unit of the outputs, the error that moves them by one rms.
+
+    `sub_models` holds values of the categorical arguments. The first that an entry moves is used.
+    """
+    data, shape = problem.data, link.lower.shape
     counts = [len(rows) for rows in data.rows.values()]
     scales = np.array([np.repeat([unit[k] for k in data.rows], counts) for unit in units])
-    (at_best,) = simulate(np.zeros((1, *best.shape)))
 
-    def effect(errors: np.ndarray) -> np.ndarray:
-        changes = simulate(np.stack([-errors, errors]))[0] - at_best
-        return np.sqrt(np.mean((changes / scales[:, None]) ** 2, axis=(1, 2)))
+    @cache
+    def effect_in(which: int) -> Callable:
+        simulate = _with_error(problem, name, link, sub_models[which])
+        (at_best,) = simulate(np.zeros((1, *shape)))
+
+        def effect(errors: np.ndarray) -> np.ndarray:
+            changes = simulate(np.stack([-errors, errors]))[0] - at_best
+            return np.sqrt(np.mean((changes / scales[:, None]) ** 2, axis=(1, 2)))
+
+        return effect
 
     found = []
-    for index, direction in zip(np.ndindex(best.shape), np.eye(best.size), strict=True):
+    for index, direction in zip(np.ndindex(shape), np.eye(link.lower.size), strict=True):
         widest = _widest(problem, name, link, index)
-        steps, effects = _climb(effect, direction.reshape(best.shape), widest)
-        if not effects.any():
+        for which in range(len(sub_models)):
+            steps, effects = _climb(effect_in(which), direction.reshape(shape), widest)
+            if effects.any():
+                break
+        else:
             raise ValueError(f"cannot embed error in {name!r}: it changes no observed output")
         found.append([np.interp(_target(column), column, steps) for column in effects.T])
     return np.array(found)
@@ -45,16 +62,16 @@ def errors_that_move(
 def levels_off(problem: Problem, name: str, link: Link, large: float) -> bool:
     """Tell whether the outputs stay bounded as an error that is already large grows further."""
     errors = large * np.outer([0, -1e3, 1e3, -1e6, 1e6], np.ones(link.lower.size))
-    (values,) = _with_error(problem, name, link)(errors.reshape(-1, *link.lower.shape))
+    (values,) = _with_error(problem, name, link, {})(errors.reshape(-1, *link.lower.shape))
     far, farther = np.abs(values[1:] - values[0]).reshape(2, -1).max(axis=1)
     return bool(farther < 1.2 * far)
 
 
-def _with_error(problem: Problem, name: str, link: Link) -> Callable:
+def _with_error(problem: Problem, name: str, link: Link, choices: Mapping[str, Any]) -> Callable:
     """Return the observed outputs at the pilot's fit, as a function of a batch of errors."""
     best = np.asarray(problem.best[name], dtype=float)
     error = pt.tensor(shape=best.shape)
-    outputs = problem.response.varied({name: best}, {})(
+    outputs = problem.response.varied({name: best}, choices)(
         {**problem.best, name: link.shift(best, error)}
     )
     return batched([error], [observed_part(list(outputs.values()), problem.data, np.asarray)])

@@ -1,6 +1,6 @@
 """An embedding's place in a model: its parameters, and priors that scale with the problem."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -78,6 +78,7 @@ class Setting:
     size: Mapping[int, float]  #: How large each output's error may be
     alone: bool  #: Whether it is the model's only continuous embedding
     only_error: bool  #: Whether nothing else, noise included, can explain a misfit
+    sub_models: Sequence[Mapping[str, Any]]  #: The problem's own, then each Categorical's choices
     postpone: Callable[[Cut], None] | None = None  #: Takes over a cut spread, if λ comes later
 
     @cached_property
@@ -133,7 +134,10 @@ class Setting:
     def sensitivity(self) -> np.ndarray:
         """Each entry's errors that move the output by `size`, and by the pilot's misfit."""
         units = self.size, self.problem.pilot.misfit
-        found = [errors_that_move(self.problem, name, g, units) for name, g in self.links.items()]
+        found = [
+            errors_that_move(self.problem, name, g, units, self.sub_models)
+            for name, g in self.links.items()
+        ]
         return np.concatenate(found).T
 
     def _require_proper(self) -> None:

@@ -22,7 +22,7 @@ from kohmodels.embeddings.propagation import Embedded, Propagation, choose, germ
 from kohmodels.gaussian.terms import Gaussian, Term
 from kohmodels.graphs.routines import Array
 from kohmodels.graphs.trees import Tree
-from kohmodels.observed import Query, Spread
+from kohmodels.observed import Calibration, Query, Spread
 from kohmodels.polynomials import Projection
 
 _PREDICTION_TOLERANCE = 1e-4
@@ -60,7 +60,11 @@ class Likelihood(abc.ABC):
     #: Whether that germ is sampled, rather than integrated out.
     samples_germ: ClassVar[bool] = False
     #: Whether it is a density of y, which vanishes for data that the model cannot reach.
-    is_density: ClassVar[bool] = True
+    normalised: ClassVar[bool] = True
+
+    @property
+    def is_density(self) -> bool:
+        return self.normalised
 
     @abc.abstractmethod
     def bind(self, situation: Situation) -> "Propagated":
@@ -91,7 +95,10 @@ class Propagated(Tree):
 
     def projection_at(self, query: Query, propagation: Propagation) -> Projection:
         """Return a projection that is checked at the query's points, on posterior draws."""
-        examples = examples_from(query, propagation)
+
+        def examples(tensors: Callable) -> list[np.ndarray]:
+            return query.examples(tensors(propagation))
+
         return projection_for(propagation, self.order, examples, tolerance=_PREDICTION_TOLERANCE)
 
     def coarseness(
@@ -117,7 +124,9 @@ class Propagated(Tree):
 
     def spread(self, query: Query) -> Spread:
         """Return the error at new points: a draw of it, or else its moments."""
-        propagation = self.propagation(query)
+        return self._over_germs(query, self.propagation(query))
+
+    def _over_germs(self, query: Query, propagation: Propagation) -> Spread:
         if query.normals is not None:
             germ = germs_from(query.normals((1, len(propagation.families))), propagation.families)
             curve = choose(propagation.at(germ), self.embedded.weights, query.normals(()))
@@ -129,13 +138,9 @@ class Propagated(Tree):
         return Spread("model_error", mean - query.centre, variance, evaluations=cost)
 
 
-def examples_from(query: Query, propagation: Propagation) -> Examples:
-    """Take the examples for checking a quadrature from the posterior."""
-
-    def examples(tensors: Callable) -> list[np.ndarray]:
-        return query.examples(tensors(propagation))
-
-    return examples
+def has_density(calibration: Calibration) -> bool:
+    """Tell whether the likelihood is a density of y, as ABC's is not."""
+    return getattr(calibration.density, "normalised", True)
 
 
 def require_variance(situation: Situation) -> None:

@@ -12,8 +12,8 @@ from scipy import special
 
 from kohmodels.embeddings.accuracy import MOMENT_TOLERANCE, moments_of, projection_for
 from kohmodels.embeddings.centres import register_germ
-from kohmodels.embeddings.propagation import Expansion, Propagation, Remaining, choose, mixture
-from kohmodels.gaussian.terms import Gaussian, Term, factor_posterior, normal_scores, solve_diagonal
+from kohmodels.embeddings.propagation import Expansion, Propagation, Restricted, choose, mixture
+from kohmodels.gaussian.terms import Gaussian, Term, normal_scores
 from kohmodels.graphs.routines import Array
 from kohmodels.graphs.trees import Tree, changed
 from kohmodels.likelihoods.base import Likelihood, Propagated, Situation
@@ -44,23 +44,38 @@ class JointGaussian(Likelihood):
         )
         expansion = propagation.expand(rule)
         term = Term("model_error", expansion.mean, factor=expansion.factor)
-        return _Conditioned(propagation.embedded, situation.order, rule, term)
+        is_exact = propagation.degree == 1 and set(propagation.families) == {HERMITE}
+        alone = situation.others.independent and not situation.with_discrepancy
+        exact = Gaussian((*situation.others.terms, term)) if is_exact and alone else None
+        exact = None if propagation.embedded.choices else exact
+        return _Conditioned(propagation.embedded, situation.order, rule, term, exact, situation.y)
 
 
 @dataclass(frozen=True)
 class _Conditioned(Propagated):
+    exact: Gaussian | None  #: The observations, if their factor's normals are the germs themselves
+    y: Array
+
     shares_germ = True
 
     def spread(self, query: Query) -> Spread:
-        """Terms in germs that a Field needs only at the new points stay as they were a priori."""
+        """The data inform the fit's own terms. Any others needed here stay as they were a priori.
+
+        Those are a Field's new germs, and the higher orders of a more nonlinear quantity.
+        """
         assert self.projection is not None
         propagation = self.propagation(query)
         shared = propagation.embedded.shared_with(self.embedded)
-        rule = self.projection if shared.all() else self.projection_at(query, propagation)
+        if self.exact is not None and propagation.degree > 1:
+            germ = self.exact.latent(self.y)
+            root = pt.linalg.cholesky(germ.covariance)
+            return self._over_germs(query, Restricted.of(propagation, shared, germ.mean, root))
+        rule = self.projection_at(query, propagation)
+        rule = self.projection if shared.all() and self.projection.order > rule.order else rule
         expansion, degrees = propagation.expand(rule), rule.basis.degrees
         mean = query.shaped(expansion.mean) - query.centre
         cost = len(rule.nodes) * len(expansion.coefficients)
-        if shared.all():
+        if np.array_equal(degrees, self.projection.basis.degrees):
             factor = query.shaped(expansion.factor)
             return Spread("model_error", mean, sample=mean, factor=factor, evaluations=cost)
 
@@ -68,9 +83,9 @@ class _Conditioned(Propagated):
             chosen = tuple(pt.dot(terms, c) for c in expansion.coefficients)
             return Expansion(chosen, expansion.weights).factor
 
-        is_new = degrees[:, ~shared].any(axis=1)
         matches = (self.projection.basis.degrees[:, None] == degrees[:, shared]).all(axis=2)
-        factor = query.shaped(factor_of(1.0 * (matches & ~is_new)))
+        matches &= ~degrees[:, ~shared].any(axis=1)
+        factor, is_new = query.shaped(factor_of(1.0 * matches)), ~matches.any(axis=0)
         # The first row is an expansion's mean, and this part has none.
         rest = factor_of(np.vstack([np.zeros(len(degrees)), np.eye(len(degrees))[is_new]]))
         rows = len(expansion.coefficients) * (is_new.sum() + bool(self.embedded.choices))
@@ -129,9 +144,7 @@ class _Latent(Propagated):
         """A Field may need more germs at the new points, of which the data say nothing."""
         whole = self.propagation(query)
         shared = whole.embedded.shared_with(self.embedded)
-        rest = Remaining(
-            whole.embedded, whole.responses, whole.flatten, whole.keep, self.germ, shared
-        )
+        rest = Restricted.of(whole, shared, self.germ)
         count = len(rest.families)
         if query.normals is not None:
             curves = rest.at(query.normals((1, count)) if count else np.empty((1, 0)))
@@ -146,7 +159,7 @@ class _Latent(Propagated):
         cost = (len(rule.nodes) + len(shared) + 1) * len(rest.responses)
         if self.covariance is None:
             return Spread("model_error", mean, variance, evaluations=cost)
-        _, slopes = _linearise(whole, rest.whole(np.zeros((1, count)))[0], self.weights)
+        _, slopes = _linearise(whole, rest.offset, self.weights)
         slopes = slopes[np.flatnonzero(shared)]
         sampled = query.shaped((slopes * (self.covariance @ slopes)).sum(axis=0))
         return Spread("model_error", mean, variance, sampled=sampled, evaluations=cost)
@@ -230,8 +243,7 @@ def _gauss_newton(situation: Situation, germ: Array) -> tuple[Array, Array]:
     sd = np.array([1.0 if family == HERMITE else np.sqrt(1 / 3) for family in propagation.families])
     values, slopes = _linearise(propagation, germ, propagation.embedded.weights)
     term = Term("model_error", values - germ @ slopes, factor=sd[:, None] * slopes)
-    linear = Gaussian((*situation.others.terms, term))
-    latent = factor_posterior(solve_diagonal(linear.residuals(situation.y), linear.diagonal).gram)
+    latent = Gaussian((*situation.others.terms, term)).latent(situation.y)
     own = slice(-len(sd), None)
     return sd * latent.mean[own], np.outer(sd, sd) * latent.covariance[own, own]
 

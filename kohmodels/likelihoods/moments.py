@@ -35,7 +35,8 @@ class FromMoments(Likelihood):
     """The base of a likelihood of your own that takes the observations as independent.
 
     It shapes the posterior, the leave-one-out terms and PyMC's forward draws. ``km.predict`` and
-    ``km.score`` treat the fit as they do one from :class:`MarginalGaussian`.
+    ``km.score`` treat the fit as they do one from :class:`MarginalGaussian`. Set
+    ``normalised = False`` if :meth:`logp` is no density of y, so that it is compared with nothing.
 
     Examples
     --------
@@ -55,6 +56,8 @@ class FromMoments(Likelihood):
 
     def bind(self, situation: Situation) -> Propagated:
         refuse_discrepancy(self, situation)
+        if self.normalised:
+            require_variance(situation)
         return _ByMoments(*marginal_moments(situation), self)
 
 
@@ -63,14 +66,14 @@ class ABC(FromMoments):
     """Ask that the mean match the data, and that the sd match γ times the misfit.
 
     log L = −Σᵢ [(μᵢ − yᵢ)² + (σᵢ − γ |μᵢ − yᵢ|)²] / 2ε² − log(ε √2π), where ε is the `tolerance`,
-    in y's units, and σ includes the noise. It is not a density of y, so it has no leave-one-out
-    terms or evidence, and cannot be compared with other models.
+    in the noise's units, and σ includes the noise. It is not a density of y, so it has no
+    leave-one-out terms or evidence, and cannot be compared with other models.
     """
 
     tolerance: float
     gamma: float = 1.0
 
-    is_density = False
+    normalised = False
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -78,20 +81,9 @@ class ABC(FromMoments):
                 raise ValueError(f"ABC's {name} must be a positive number, got {value!r}")
 
     def logp(self, y: Array, mean: Array, variance: Array) -> Array:
-        # Samplers see transformed parameters; pm.compute_log_likelihood removes the transforms.
-        if not any(
-            v.owner and isinstance(v.owner.op, TransformedValue) for v in ancestors([variance])
-        ):
-            warnings.warn(_NOT_A_LIKELIHOOD, UserWarning, stacklevel=2)
         misfit, sd = pt.abs(mean - y), pt.sqrt(variance + 1e-200)
         distance = (misfit**2 + (sd - self.gamma * misfit) ** 2).sum()
         return -distance / (2 * self.tolerance**2) - np.log(self.tolerance * np.sqrt(2 * np.pi))
-
-
-_NOT_A_LIKELIHOOD = (
-    "ABC is not a likelihood of the observations: it yields one number for all of them, and "
-    "az.loo and az.compare mean nothing for it. Judge it on held-out data with km.score"
-)
 
 
 def marginal_moments(situation: Situation) -> tuple[Embedded, int | None, Projection, Term]:
@@ -125,10 +117,17 @@ class _MomentDensity(Tree):
     independent = True
 
     @property
-    def is_density(self) -> bool:
-        return self.likelihood.is_density
+    def normalised(self) -> bool:
+        return self.likelihood.normalised
 
     def pointwise(self, y: Array) -> Array:
+        if not self.normalised and not _for_a_sampler([self.mean, self.variance]):
+            warnings.warn(
+                f"{type(self.likelihood).__name__} is not a likelihood of the observations, so "
+                "az.loo and az.compare mean nothing for it. Judge it on held-out data by km.score",
+                UserWarning,
+                stacklevel=2,
+            )
         return self.likelihood.logp(y, self.mean, self.variance)
 
     def left_out(self, y: Array) -> tuple[Array, Array]:
@@ -137,3 +136,8 @@ class _MomentDensity(Tree):
 
     def draw(self, normals: Callable) -> Array:
         return self.likelihood.draw(self.mean, self.variance, normals(self.mean.shape))
+
+
+def _for_a_sampler(tensors: list[Array]) -> bool:
+    """Samplers see transformed parameters; ``pm.compute_log_likelihood`` removes the transforms."""
+    return any(v.owner and isinstance(v.owner.op, TransformedValue) for v in ancestors(tensors))

@@ -8,6 +8,7 @@ from scipy import special, stats
 
 from kohmodels.analysis.checks.report import Finding
 from kohmodels.analysis.fit import Fit
+from kohmodels.likelihoods.base import has_density
 
 _DRAWS, _FEWEST_DRAWS, _MOST_NUMBERS = 400, 50, 5e6
 _TERMS = (1, 2, 4, 8, 16, 32, 64)
@@ -21,7 +22,7 @@ _FAR = {0.9: (0.8, 0.99), 0.5: (0.3, 0.7)}
 def misfit(fit: Fit) -> Iterator[Finding]:
     """Check the residuals and the leave-one-out intervals, which come from one pass."""
     calibration = fit.calibration
-    if not calibration.has_density:
+    if not has_density(calibration):
         return
     y = calibration.data.vector
     few = fit.thinned(int(np.clip(_MOST_NUMBERS / len(y), _FEWEST_DRAWS, _DRAWS)))

@@ -9,6 +9,7 @@ from pymc.distributions.transforms import _default_transform
 from pytensor.graph.traversal import ancestors
 
 from kohmodels.graphs.evaluation import UNCOMPILED
+from kohmodels.likelihoods.base import has_density
 from kohmodels.observed import calibrations_of
 
 _TRIALS = 200
@@ -16,12 +17,13 @@ _TRIALS = 200
 
 def require_evidence(model: pm.Model) -> None:
     """Refuse a model whose evidence is undefined, or is not an integral over real numbers."""
-    by_moments = [name for name, each in calibrations_of(model).items() if not each.has_density]
+    by_moments = [name for name, each in calibrations_of(model).items() if not has_density(each)]
     simulated = [y.name for y in model.observed_RVs if isinstance(y.owner.op, SimulatorRV)]
     if found := by_moments + simulated:
         raise ValueError(
-            f"{found[0]!r} has an ABC likelihood, which is not a density of the observations, so "
-            "there is no evidence. Use another likelihood, or compare on held-out data by km.score"
+            f"{found[0]!r} has an ABC likelihood, or another that is not a density of the "
+            "observations, so there is no evidence. Use another likelihood, or compare on held-out "
+            "data by km.score"
         )
     if discrete := [v.name for v in model.free_RVs if not v.dtype.startswith("float")]:
         raise ValueError(
