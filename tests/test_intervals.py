@@ -87,6 +87,7 @@ def test_an_integrals_bounds_are_normalised(length):
         (lambda: bounded([FALLING, km.Slope(2.34, equals=1)]), "contradictory"),
         (lambda: bounded([FALLING, km.Slope(between=(5.9, 7), lower=1)]), "contradictory"),
         (lambda: bounded([*PINS, FALLING, km.Curvature(0, equals=1)]), "contradictory"),
+        (lambda: bounded([*PINS, FALLING, km.Value(2, lower=0.5)]), "from 0 to 2"),
         (lambda: km.Slope(between=(0, 1), equals=0), "everywhere"),
         (lambda: km.Slope(between=(1, 0), upper=0), "start < stop"),
         (lambda: km.Slope(1, between=(0, 1), upper=0), "either"),
@@ -116,6 +117,15 @@ def test_prior_draws_obey_an_interval(kernel):
     curves = km.sample_discrepancy(problem(), kernel, [*PINS, FALLING], grid, random_seed=0)
     steps = np.diff(curves.to_numpy())
     assert np.mean((steps < 0.02 * np.abs(steps).max(axis=1, keepdims=True)).all(axis=1)) > 0.95
+
+
+def test_prior_draws_stay_in_a_narrow_band():
+    kernel, band = SquaredExponential(1.0, 2.0), km.Value(between=(0, 4), lower=-0.05, upper=0.05)
+    grid = np.linspace(0, 4, 100)
+    curves = km.sample_discrepancy(problem(), kernel, band, grid, draws=100, random_seed=0)
+    largest = np.abs(curves).max("point")
+    assert (largest < 0.051).mean() > 0.95
+    assert largest.max() > 0.045
 
 
 @pytest.mark.parametrize("kind", [SquaredExponential, Matern52, Matern32])

@@ -212,6 +212,32 @@ def test_what_the_kernel_already_says_is_redundant_and_its_opposite_is_refused()
         km.gp_discrepancy(problem(), Scaled(lambda x: x**2), km.Slope(0, lower=1))
     with pytest.raises(ValueError, match="contradictory"):
         km.gp_discrepancy(problem(), _CYCLE, km.Value([0, 1.7], equals=[0, 1]))
+    with pytest.raises(ValueError, match="contradictory"):
+        km.gp_discrepancy(problem(), _CYCLE, km.Value([0, 1.7], equals=0), mean=lambda x: x)
+
+
+def test_pins_are_not_merged_by_a_period_that_is_only_likely():
+    likely = Periodic(0.3, 0.8, period=pm.Uniform.dist(1.5, 2.5))
+    pins = km.Value([0, 2], equals=[0, 0.1])
+    curves = km.sample_discrepancy(problem(), likely, pins, [0.0, 2.0], draws=3, random_seed=0)
+    np.testing.assert_allclose(curves, [[0, 0.1]] * 3)
+
+
+def test_other_ways_to_state_one_kernel():
+    inner, x = SquaredExponential(0.1, 2.0), {"u": Y, "t": X}
+    named = Integrated(SquaredExponential(0.1, 2.0, inputs="t"))
+    models = [
+        km.gp_discrepancy(problem(x), named, mean=lambda x: np.sin(x["t"])),
+        km.gp_discrepancy(
+            problem(x), sum([Integrated(inner, inputs="t")]), mean=lambda x: pm.math.sin(x["t"])
+        ),
+    ]
+    assert log_likelihood(models[0], theta=0.6) == log_likelihood(models[1], theta=0.6)
+
+
+def test_an_origin_far_from_the_data_draws_a_warning():
+    with pytest.warns(UserWarning, match="origin="):
+        km.gp_discrepancy(problem(X + 2000), Integrated())
 
 
 @pytest.mark.parametrize(

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from pytensor.graph import Variable
 from scipy import special
 
 from kohmodels.data import Inputs, Observations
 from kohmodels.frame import Frame
+from kohmodels.graphs.evaluation import evaluate
 from kohmodels.kernels import Kernel
 from kohmodels.kernels.functionals import functionals
 from kohmodels.kernels.scaled import WEIGHT_ORDERS
@@ -90,7 +92,9 @@ class Domain(Frame):
             x = x.reshape(len(places), *np.asarray(given).shape[1:])
         try:
             with np.errstate(all="ignore"):
-                values = np.broadcast_to(np.ravel(function(x)), len(places)).astype(float)
+                values = function(x)
+            values = evaluate([values])[0] if isinstance(values, Variable) else values
+            values = np.broadcast_to(np.ravel(values), len(places)).astype(float)
         except Exception as error:
             raise ValueError(
                 f"{what} must return a number for each point, from the inputs {list(self.inputs)} "

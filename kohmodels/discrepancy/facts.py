@@ -88,16 +88,20 @@ class Facts:
                     f"to {mean:.6g}"
                 )
         facts = [fact for fact, is_fixed in zip(facts, fixed, strict=True) if not is_fixed]
-        return self._without_twins(facts) if len(facts) > 1 and self.mean == 0 else facts
+        return self._without_twins(facts) if len(facts) > 1 else facts
 
     def _without_twins(self, facts: list[Fact]) -> list[Fact]:
-        """Merge functionals that the kernel makes equal, as a period apart."""
+        """Merge functionals that the kernel makes equal but for their means, as a period apart."""
         covariance = self.kernel.block(self.table(facts))
         variance = np.diag(covariance)
         twins = covariance >= _SAME_CORRELATION * np.maximum.outer(variance, variance)
         merged: dict[int, Fact] = {}
-        for fact, first in zip(facts, twins.argmax(axis=1), strict=True):
-            merged[first] = _both(merged.get(first, fact), fact)
+        firsts, means = twins.argmax(axis=1), self.means(facts)
+        shifts = means[firsts] - means
+        shifts[shifts**2 <= _NO_VARIANCE * variance] = 0.0
+        for fact, first, shift in zip(facts, firsts, shifts, strict=True):
+            moved = replace(fact, lower=fact.lower + shift, upper=fact.upper + shift)
+            merged[first] = _both(merged.get(first, moved), moved)
         return list(merged.values())
 
     def _fixed(self, facts: Sequence[Fact]) -> np.ndarray:

@@ -7,7 +7,7 @@ the gap.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import product
+from itertools import combinations, product
 
 import numpy as np
 
@@ -25,6 +25,8 @@ def add_intervals(facts: Facts, constraints: Sequence[Constraint]) -> None:
         _check(facts, constraint)
         for end in constraint.between:
             facts.add(_at(constraint, end))
+    for constraint in constraints:
+        _check_secants(facts, constraint)
     for constraint in constraints:
         start, stop = constraint.between
         stated = [f.point[0] for f in facts.items if f.order == constraint.order]
@@ -52,6 +54,19 @@ def _check(facts: Facts, constraint: Constraint) -> None:
             f"{constraint} bounds the kernel's highest derivative, which is too rough: it crosses "
             "any bound between the points, however many there are. Use a smoother kernel"
         )
+
+
+def _check_secants(facts: Facts, constraint: Constraint) -> None:
+    """Between two points a derivative takes its mean value, which must then meet its bounds."""
+    (start, stop), own = constraint.between, _at(constraint, 0.0)
+    below = [f for f in facts.items if f.order == own.order - 1 and start <= f.point[0] <= stop]
+    for a, b in combinations(sorted(below, key=lambda fact: fact.point[0]), 2):
+        least, most = np.array([b.lower - a.upper, b.upper - a.lower]) / (b.point[0] - a.point[0])
+        if least > own.upper or most < own.lower:
+            raise ValueError(
+                f"contradictory constraints from {a.place} to {b.place}: {a.names}, {b.names} and "
+                f"{constraint}"
+            )
 
 
 def _at(constraint: Constraint, x: float) -> Fact:

@@ -19,6 +19,7 @@ _EQUALITY_NUGGET, _BOUND_NUGGET = 1e-12, 1e-8
 # An interval's points nearly fix each other, so their exact bounds would be walls to a sampler.
 # They are blurred by this share of their posterior sd, and moved inward by this many blurs.
 _BLUR, _MARGIN = 0.08, 2.0
+_BAND_SDS = 8.0  # Two bounds confine a value, so its sd is taken as at most their gap over this.
 
 MOST_BOUNDS = 100
 _GAP_STEPS = np.arange(1, 8) / 8
@@ -44,7 +45,7 @@ class Knowledge:
     lower: np.ndarray
     upper: np.ndarray
     offsets: np.ndarray  #: The prior mean of each bounded functional
-    margins: np.ndarray  #: How far each is held from its bound, in units of its prior sd
+    margins: np.ndarray  #: How far each is held from a sole bound, in units of its prior sd
     pinned: tuple[Fact, ...]
     bounded: tuple[Fact, ...]
     facts: Facts
@@ -70,16 +71,21 @@ class Knowledge:
         bounded = [f for f in kept if f.lower < f.upper and np.isfinite([f.lower, f.upper]).any()]
         _check_count(len(bounded))
         bounded = _spread_out(bounded, facts.domain.spans)
-        pins, blur = facts.table(pinned, _EQUALITY_NUGGET), np.zeros(len(bounded))
+        pins, (lower, upper) = facts.table(pinned, _EQUALITY_NUGGET), _net_limits(facts, bounded)
+        blur = np.zeros(len(bounded))
         if any(soft := [fact.stands_for_interval for fact in bounded]):
-            left = facts.sketch.share_left(pins, facts.table(bounded))
-            blur = _BLUR * np.sqrt(np.maximum(left, 0)) * soft
+            left = facts.sketch.share_left(pins, table := facts.table(bounded))
+            sd, gap = np.sqrt(np.diag(facts.kernel.block(table))), upper - lower
+            blur = _BLUR * np.minimum(np.sqrt(np.maximum(left, 0)), gap / sd / _BAND_SDS) * soft
+            inset = _MARGIN * blur * sd * np.isfinite(gap)
+            lower, upper = lower + inset, upper - inset
         nuggets = np.maximum(blur**2, _BOUND_NUGGET)
         outward = [float(np.isinf(f.lower)) - float(np.isinf(f.upper)) for f in bounded]
         return cls(
             np.concatenate([pins, facts.table(bounded, nuggets)]),
             _net_limits(facts, pinned)[0],
-            *_net_limits(facts, bounded),
+            lower,
+            upper,
             facts.means(bounded),
             _MARGIN * blur * outward,
             tuple(pinned),

@@ -64,7 +64,10 @@ class Discrepancy:
     def __post_init__(self) -> None:
         kernel = SquaredExponential() if self.kernel is None else self.kernel
         if not isinstance(kernel, Kernel):
-            raise TypeError(f"kernel must be one such as km.kernels.Matern52(), got {kernel!r}")
+            raise TypeError(
+                "kernel must be one such as km.kernels.Matern52(), or a sum or product of these, "
+                f"got {kernel!r}. To scale a kernel, state its amplitude"
+            )
         single = isinstance(self.constraints, Constraint)
         constraints = (self.constraints,) if single else tuple(self.constraints or ())
         if wrong := [item for item in constraints if not isinstance(item, Constraint)]:
@@ -82,8 +85,7 @@ class Discrepancy:
         of the model's own variables. If inferred, it is `noise_sd` for the name "y", and
         otherwise `{name}_noise_sd`.
         """
-        if self.rho is not None:
-            raise ValueError("rho is for the factories. In a model of your own, multiply the mean")
+        self._refuse_rho()
         data = Observations.read(Inputs.read(x), row_labels(x), y)
         if data.values.shape[1] > 1:
             raise ValueError("y must be one output here: call this once for each")
@@ -107,6 +109,7 @@ class Discrepancy:
 
         With no y to take a scale from, the kernel needs its amplitude stated.
         """
+        self._refuse_rho()
         if not self.kernel.states_amplitude:
             raise ValueError("state the kernel's amplitude: there is no y to scale a default by")
         inputs = Inputs.read(x)
@@ -164,6 +167,10 @@ class Discrepancy:
     def on(self, data: Observations) -> Assembly:
         """Return this statement, applied to some data."""
         return Assembly(self.kernel, self.constraints, self.mean, self.outputs, self.name, data)
+
+    def _refuse_rho(self) -> None:
+        if self.rho is not None:
+            raise ValueError("rho is for the factories. In a model of your own, multiply the mean")
 
 
 def _checked_mean(mean: Any) -> Any:

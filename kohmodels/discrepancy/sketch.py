@@ -18,6 +18,7 @@ from kohmodels.graphs.trees import join, split
 from kohmodels.kernels import Kernel
 
 _MOST_ROWS, _TRIES, _PRIOR_DRAWS = 150, 60, 30
+_NUDGE = 1 + np.pi / 100
 
 
 @dataclass(frozen=True)
@@ -53,9 +54,14 @@ def at_start(tensors: Sequence[Array]) -> list[np.ndarray]:
 
 
 def typical(kernel: Kernel) -> Sketch:
-    """Return the kernel at its priors' centres."""
+    """Return the kernel near its priors' centres.
+
+    At the centres themselves, an unknown period could divide the gap between two constraints, and
+    they would be taken for one.
+    """
     skeleton, tensors = split(kernel)
-    return Sketch(join(skeleton, at_start(tensors)))
+    nudged = [tensor * _NUDGE if rvs_in_graph(tensor) else tensor for tensor in tensors]
+    return Sketch(join(skeleton, at_start(nudged)))
 
 
 def drawn[T](tree: T, count: int, random_seed: Any) -> list[T]:

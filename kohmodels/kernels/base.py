@@ -52,6 +52,8 @@ class Kernel(Tree, Combinable, ABC):
         return self.block(functionals(points)).diagonal()
 
     def __add__(self, other: Any) -> Any:
+        if isinstance(other, int) and other == 0:  # Where Python's sum() starts.
+            return self
         return Sum.of(self, other) if isinstance(other, Kernel) else super().__add__(other)
 
     def __mul__(self, other: Any) -> Any:

@@ -1,6 +1,7 @@
 """Processes that start at an origin and keep their trend: integrals, and the random walk."""
 
 import math
+import warnings
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Self
@@ -16,6 +17,7 @@ from kohmodels.kernels.base import Kernel, as_names
 from kohmodels.kernels.scales import Scales, checked, one_column, stated
 from kohmodels.kernels.stationary import SquaredExponential, Stationary
 
+_FAR = 10.0  # In spans.
 _LENGTH_SHARE = 0.7  # Of the span. A derivative is taken to vary more slowly than δ itself would.
 
 
@@ -37,11 +39,15 @@ class Integrated(Kernel):
         1 or 2.
     origin
         Where the simulator is known to be right, in the input's units.
+    inputs
+        The name of the one column that it depends on, unless `kernel` gives it.
     """
 
     kernel: Any = None
     order: int = 2
     origin: Any = 0.0
+    _: KW_ONLY
+    inputs: Any = None
 
     # Set by bind.
     axis: int = field(default=0, init=False, repr=False)
@@ -57,6 +63,10 @@ class Integrated(Kernel):
             )
         if isinstance(self.order, bool) or self.order not in (1, 2):
             raise ValueError(f"order must be 1 or 2, got {self.order!r}")
+        if self.inputs is not None:
+            if kernel.inputs not in (None, as_names(self.inputs)):
+                raise ValueError(f"inputs is {self.inputs!r}, but the kernel's are {kernel.inputs}")
+            kernel = replace(kernel, inputs=self.inputs)
         self.__dict__.update(
             kernel=kernel,
             order=int(self.order),
@@ -66,7 +76,7 @@ class Integrated(Kernel):
         )
 
     def bind(self, scales: Scales) -> tuple[Self, ...]:
-        axis = scales.axis(self.inputs, "Integrated's kernel")
+        axis = scales.axis(self.inputs, "Integrated")
         origin, reach = _from_origin(self.origin, scales, axis)
         growth = reach**self.order / math.factorial(self.order)
         bound = self.kernel.bind(replace(scales.times(1 / growth), length_share=_LENGTH_SHARE))
@@ -148,8 +158,15 @@ class RandomWalk(Kernel):
 
 def _from_origin(origin: float, scales: Scales, axis: int) -> tuple[Any, float]:
     """Return the origin as points count, and the distance to the farthest observation."""
-    origin = origin - scales.centre[axis]
-    return origin, abs(origin) + scales.spans[axis] / 2
+    offset = origin - scales.centre[axis]
+    if abs(offset) > _FAR * scales.spans[axis]:
+        warnings.warn(
+            f"the kernel's origin is {origin:g}, far from the data near {scales.centre[axis]:g}, so "
+            "it says next to nothing of δ there. Set origin= to where the simulator is right",
+            UserWarning,
+            stacklevel=2,
+        )
+    return offset, abs(offset) + scales.spans[axis] / 2
 
 
 def _number(origin: Any) -> float:
