@@ -121,7 +121,7 @@ class Process(Tree):
         return Posterior(*self.given(residuals, diagonal, table), basis, scale, targets, self.known)
 
     def _standing_for(self, targets: Targets) -> tuple[np.ndarray, Basis, np.ndarray]:
-        """Return the functionals that stand for the targets, their basis and their prior variances."""
+        """Return the functionals that stand for the targets, their basis and their variances."""
         table, basis, too_many = targets.sites.standing_for(self.kernel, self.table[:0])
         if too_many or len(table) > MOST_SITES:
             raise ValueError(

@@ -23,6 +23,8 @@ from pytensor.graph import Apply, Op, Variable
 from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS, compile_numba_function_src
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
 
+from kohmodels.graphs.threads import one_thread
+
 Vector = Annotated[np.ndarray, 1]
 Matrix = Annotated[np.ndarray, 2]
 
@@ -76,12 +78,12 @@ class Routine:
     def __call__(self, *arguments: Any) -> Any:
         if namespace(*arguments) is pt:
             return RoutineOp(self)(*arguments)
-        return self.compiled(
-            *[
-                kind(value) if kind in (int, float) else np.ascontiguousarray(value, dtype=float)
-                for kind, value in zip(self.takes, arguments, strict=True)
-            ]
-        )
+        values = [
+            kind(value) if kind in (int, float) else np.ascontiguousarray(value, dtype=float)
+            for kind, value in zip(self.takes, arguments, strict=True)
+        ]
+        with one_thread():
+            return self.compiled(*values)
 
     def __reduce__(self) -> str:
         return self.name

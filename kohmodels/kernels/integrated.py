@@ -161,8 +161,8 @@ def _from_origin(origin: float, scales: Scales, axis: int) -> tuple[Any, float]:
     offset = origin - scales.centre[axis]
     if abs(offset) > _FAR * scales.spans[axis]:
         warnings.warn(
-            f"the kernel's origin is {origin:g}, far from the data near {scales.centre[axis]:g}, so "
-            "it says next to nothing of δ there. Set origin= to where the simulator is right",
+            f"the kernel's origin is {origin:g}, far from the data near {scales.centre[axis]:g}, "
+            "so it says next to nothing of δ there. Set origin= to where the simulator is right",
             UserWarning,
             stacklevel=2,
         )
