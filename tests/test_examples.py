@@ -2,9 +2,11 @@
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 
-from kohmodels.examples import land, slides
+import kohmodels as km
+from kohmodels.examples import land, sampler_for, simple_machine, slides
 
 FLUXNET = """TIMESTAMP,TA_F,SW_IN_F,VPD_F,LE_F_MDS,GPP_NT_VUT_REF,P_F
 200011,3.5,40.0,1.5,-9999,0.25,1.0
@@ -64,3 +66,18 @@ def test_other_files_are_refused(tmp_path, text, message):
     (path := tmp_path / "site.csv").write_text(text)
     with pytest.raises(ValueError, match=message):
         land.read_fluxnet(path)
+
+
+def test_one_compiled_model_fits_other_data_and_refuses_another_model():
+    def line(x, y, prior_sd=1.0):
+        priors = {"theta": pm.Normal.dist(0, prior_sd)}
+        return km.no_discrepancy(km.Problem(simple_machine.simulator, x, y, priors, noise=0.5))
+
+    sample = sampler_for(line(*simple_machine.data(11)))
+    x = np.linspace(1, 2, 30)
+    theta = sample(line(x, -3 * x), chains=1, draws=4000, seed=0)["posterior"]["theta"]
+    precision = 1 + x @ x / 0.5**2
+    assert float(theta.mean()) == pytest.approx(-3 * (precision - 1) / precision, abs=0.007)
+    assert float(theta.std()) == pytest.approx(precision**-0.5, rel=0.1)
+    with pytest.raises(ValueError, match="more than its data"):
+        sample(line(x, -3 * x, prior_sd=2.0))
