@@ -8,31 +8,32 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
+
+#: What pairs rows: a pandas index, or the coordinate along a DataArray's first dimension.
+type Labels = pd.Index | xr.DataArray | None
+
+_DATES = ("datetime", "datetime64", "date", "time", "period", "timedelta", "timedelta64")
+_NUMERAL = re.compile(r"\s*[-+]?[\d.,]*\d([eE][-+]?\d+)?\s*")
+_SAMPLED_TEXTS = 100
 
 
 def numbers(values: Any, what: str) -> np.ndarray:
     """Return a read-only float copy, with NaN wherever a value is missing or masked."""
     array = _plain(values, what)
-    if array.dtype.kind in "mM":
-        raise TypeError(
-            f"{what} holds dates or durations. Give numbers in the unit that the simulator "
-            "expects, such as (dates - dates.min()) / pd.Timedelta('1 day')"
-        )
-    if array.dtype.kind not in "fb":
-        example = next((v for v in array.flat if not isinstance(v, int | float)), array.flat[0])
-        raise TypeError(
-            f"{what} must hold real numbers, but holds {str(example)!r} "
-            f"({type(example).__name__}). Decimal commas need pd.read_csv(..., decimal=',')"
-        )
+    if array.dtype.kind not in "fb" and array.size:
+        raise TypeError(_not_numbers(array, what))
+    array = array.astype(float)
     if np.isinf(array).any():
-        raise ValueError(f"{what} is infinite at position {np.argwhere(np.isinf(array))[0][0]}")
-    return _frozen(array.astype(float))
+        where = f" at position {np.argwhere(np.isinf(array))[0][0]}" if array.ndim else ""
+        raise ValueError(f"{what} is infinite{where}, and must be finite")
+    return _frozen(array)
 
 
 def _plain(values: Any, what: str) -> np.ndarray:
     """Return a copy that is float wherever it can be, and otherwise keeps its type."""
-    if np.ma.isMaskedArray(values):
-        values = np.ma.filled(values.astype(float), np.nan)
+    if np.ma.isMaskedArray(values) and values.dtype.kind in "biufO":
+        values = np.where(np.ma.getmaskarray(values), np.nan, values.data)
     try:
         array = np.array(values)
     except ValueError:
@@ -42,9 +43,42 @@ def _plain(values: Any, what: str) -> np.ndarray:
         kind = pd.api.types.infer_dtype(array[~missing])
         if kind in ("integer", "floating", "mixed-integer-float", "decimal", "empty"):
             return np.where(missing, np.nan, array).astype(float)
-        if kind in ("datetime", "date", "timedelta"):
-            return np.full(array.shape, 0, "M8[s]") if array.ndim != 1 else pd.Index(array).values
+        if kind in ("datetime", "timedelta") and array.ndim == 1:
+            times = pd.Index(array)
+            return (times.tz_convert(None) if getattr(times, "tz", None) else times).to_numpy()
     return array.astype(float) if array.dtype.kind in "iuf" else array
+
+
+def _holds_dates(array: np.ndarray) -> bool:
+    return array.dtype.kind in "mM" or pd.api.types.infer_dtype(array.ravel()) in _DATES
+
+
+def _numerals(column: np.ndarray) -> list[str]:
+    """Return some of a column's texts that read as numbers, if most of them do."""
+    texts = [v for v in column[:_SAMPLED_TEXTS] if isinstance(v, str)]
+    numerals = [text for text in texts if _NUMERAL.fullmatch(text)]
+    return numerals if 2 * len(numerals) > len(texts) else []
+
+
+def _not_numbers(array: np.ndarray, what: str) -> str:
+    """Say what an array holds in place of numbers, and how to mend it."""
+    if _holds_dates(array):
+        return (
+            f"{what} holds dates or durations. Give numbers in the unit that the simulator "
+            "expects, such as (dates - dates.min()) / pd.Timedelta('1 day')"
+        )
+    others = [v for v in array.flat if not isinstance(v, int | float)] or [array.flat[0]]
+    if not isinstance(others[0], str):
+        return (
+            f"{what} must hold real numbers, as in a list, an array or a Series, but holds "
+            f"{str(others[0])[:60]} ({type(others[0]).__name__})"
+        )
+    unreadable = pd.to_numeric(pd.Series(others, dtype=object), errors="coerce").isna()
+    return (
+        f"{what} must hold real numbers, but holds text such as "
+        f"{str(others[unreadable.argmax()])!r}. Convert it, or give pd.read_csv decimal=',' for "
+        "decimal commas and na_values= for marks of missing values"
+    )
 
 
 def _frozen(array: np.ndarray) -> np.ndarray:
@@ -62,32 +96,62 @@ def listed(names: Any) -> tuple:
     return () if names is None else (names,) if np.isscalar(names) else tuple(names)
 
 
-def row_labels(values: Any) -> pd.Index | None:
-    """Return the index of a pandas object, or of the first one among a dict's columns."""
-    candidates = values.values() if isinstance(values, Mapping) else [values]
-    return next((v.index for v in candidates if isinstance(v, pd.Series | pd.DataFrame)), None)
+def row_labels(values: Any) -> Labels:
+    """Return the labels of a container's rows, or of the first of a dict's columns that has any."""
+    if isinstance(values, Mapping):
+        return first_labels(*map(row_labels, values.values()))
+    if isinstance(values, xr.DataArray) and values.ndim and values.dims[0] in values.indexes:
+        return values[values.dims[0]]
+    return values.index if isinstance(values, pd.Series | pd.DataFrame) else None
 
 
-def aligned(values: Any, labels: pd.Index | None, what: str) -> Any:
-    """Put a pandas object's rows in the order of these labels. Other values are left as given."""
-    own = values.index if isinstance(values, pd.Series | pd.DataFrame) else None
-    if own is None or labels is None or len(own) != len(labels) or own.equals(labels):
+def first_labels(*candidates: Labels) -> Labels:
+    """Return the first pandas index, or failing that the first coordinate."""
+    given = [labels for labels in candidates if labels is not None]
+    return min(given, key=lambda labels: not isinstance(labels, pd.Index), default=None)
+
+
+def aligned(values: Any, labels: Labels, what: str) -> Any:
+    """Put rows in the order of these labels, if they have labels of that kind. Else leave them."""
+    if isinstance(values, Mapping):
+        return {name: aligned(each, labels, f"{what}[{name!r}]") for name, each in values.items()}
+    own = row_labels(values)
+    if isinstance(own, xr.DataArray) and isinstance(labels, xr.DataArray):
+        own, labels = (own.to_index() if own.dims == labels.dims else None), labels.to_index()
+    if not (isinstance(own, pd.Index) and isinstance(labels, pd.Index)):
+        return values
+    if len(own) != len(labels) or own.equals(labels):
         return values
     if own.is_unique and labels.is_unique and own.isin(labels).all():
-        return values.reindex(labels)
+        order = own.get_indexer(labels)
+        return values[order] if isinstance(values, xr.DataArray) else values.iloc[order]
     raise ValueError(
         f"the index of {what} differs from that of the other data, so their rows cannot be "
         "paired. Give them one index, or pass .to_numpy() to pair rows by position"
     )
 
 
-def columns_of(table: Any, labels: pd.Index | None, what: str) -> dict[Hashable, Any]:
+def columns_of(table: Any, labels: Labels, what: str) -> dict[Hashable, Any]:
     """Return a table's columns by name, each aligned with the labels."""
     if isinstance(table, pd.DataFrame) and not table.columns.is_unique:
         raise ValueError(f"{what} has several columns of one name: {list(table.columns)}")
     if not len(table.keys()):
         raise ValueError(f"{what} has no columns")
-    return {name: aligned(table[name], labels, f"{what}[{name!r}]") for name in table}
+    return aligned({name: table[name] for name in table}, labels, what)
+
+
+def vectors(columns: Mapping[Hashable, Any], what: str) -> np.ndarray:
+    """Return some columns of numbers side by side."""
+    arrays = {name: numbers(c, f"{what}[{name!r}]") for name, c in columns.items()}
+    if len({a.size for a in arrays.values()}) > 1 or any(
+        a.squeeze().ndim > 1 for a in arrays.values()
+    ):
+        shapes = {name: array.shape for name, array in arrays.items()}
+        advice = ": pad them with NaN" * (what == "y")
+        raise ValueError(
+            f"the columns of {what} must be vectors of one length, not {shapes}{advice}"
+        )
+    return np.column_stack([array.ravel() for array in arrays.values()])
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +161,7 @@ class Inputs:
     given: np.ndarray | Mapping[Hashable, np.ndarray] | None  #: What the simulator receives
     index: pd.Index
     name: str = "x"  #: What a single input is called
+    labels: Labels = None  #: Those that it came with, which other data's rows are paired by
 
     @classmethod
     def read(cls, x: Any, what: str = "x") -> "Inputs":
@@ -106,7 +171,7 @@ class Inputs:
         if is_table(x):
             columns = columns_of(x, labels, what)
             arrays = {name: _plain(c, f"{what}[{name!r}]") for name, c in columns.items()}
-            size = max(array.size for array in arrays.values())
+            size = max(len(np.atleast_1d(array)) for array in arrays.values())
             given = {name: _column(a, size, f"{what}[{name!r}]") for name, a in arrays.items()}
         else:
             given = _complete(np.atleast_1d(numbers(x, what)), what)
@@ -116,8 +181,7 @@ class Inputs:
         if size == 0:
             raise ValueError(f"{what} has no rows")
         name = getattr(x, "name", None)
-        index = pd.RangeIndex(size) if labels is None else labels
-        return cls(given, index, name if isinstance(name, str) else "x")
+        return cls(given, _index(labels, size), name if isinstance(name, str) else "x", labels)
 
     @property
     def size(self) -> int:
@@ -147,34 +211,60 @@ class Inputs:
         return tuple(
             name
             for name, column in self.columns.items()
-            if column.dtype.kind in "fb" or re.fullmatch(r"\s*[-+]?\d*[.,]\d+\s*", str(column[0]))
+            # Whole numbers as text are more often codes than quantities.
+            if column.dtype.kind in "fb" or re.search("[.,]", "".join(_numerals(column)))
         )
+
+    def doubts(self) -> list[str]:
+        """Say which columns may have been meant as numbers, but hold dates or text."""
+        return [
+            _not_numbers(column, f"x[{name!r}]")
+            for name, column in self.columns.items()
+            if column.dtype.kind not in "fb" and (_holds_dates(column) or _numerals(column))
+        ]
 
     def like(self, x: Any) -> "Inputs":
         """Read new points, and hand them to the simulator in the same form as these."""
         if self.given is None:
             raise ValueError("this problem has no control input, so x must be None")
+        if isinstance(self.given, Mapping) and is_table(x):
+            return self._like_table(self.given, x)
         new = Inputs.read(x)
         values: Any = new.given
         if isinstance(self.given, Mapping):
-            if isinstance(values, Mapping):
-                return new
             if len(self.given) == 1 and values.size == new.size:
-                return Inputs({next(iter(self.given)): values.ravel()}, new.index)
+                return replace(new, given={next(iter(self.given)): values.ravel()})
             raise ValueError(f"x must be a DataFrame or dict with the columns {list(self.given)}")
         if isinstance(values, Mapping) and len(values) == len(self.columns) == 1:
             values = new.points(list(values))
         if isinstance(values, Mapping) or values.size != new.size * len(self.columns):
             form = "(n,)" if self.given.ndim == 1 else f"(n, {len(self.columns)})"
-            raise ValueError(f"x must be an array of shape {form}, like the problem's own")
-        return Inputs(values.reshape(-1, *self.given.shape[1:]), new.index, self.name)
+            got = f"the columns {list(values)}" if is_table(values) else f"shape {values.shape}"
+            raise ValueError(f"x must be an array of shape {form}, like the problem's; got {got}")
+        return replace(new, given=values.reshape(-1, *self.given.shape[1:]), name=self.name)
+
+    @staticmethod
+    def _like_table(own: Mapping[Hashable, np.ndarray], x: Any) -> "Inputs":
+        """Take the problem's columns alone, since held-out data often come with their y."""
+        columns = columns_of(x, row_labels(x), "x")
+        if not (shared := {name: columns[name] for name in own if name in columns}):
+            raise ValueError(
+                f"x has the columns {list(columns)}, but the problem's are {list(own)}"
+            )
+        for name in shared.keys() & {k for k, column in own.items() if column.dtype.kind == "f"}:
+            numbers(shared[name], f"x[{name!r}]")
+        return Inputs.read(shared)
+
+
+def _index(labels: Labels, size: int) -> pd.Index:
+    return labels if isinstance(labels, pd.Index) else pd.RangeIndex(size)
 
 
 def _column(array: np.ndarray, size: int, what: str) -> np.ndarray:
     if array.ndim == 0:
         array = np.full(size, array)
     if array.shape not in ((size,), (size, 1)):
-        raise ValueError(f"{what} has shape {array.shape}, but the columns have {size} rows")
+        raise ValueError(f"{what} has shape {array.shape}, but each column needs ({size},)")
     array = array.reshape(size)
     return _complete(numbers(array, what), what) if array.dtype.kind == "f" else _frozen(array)
 
@@ -202,17 +292,15 @@ class Observations:
     measured: "Observations | None" = None  #: If these are logarithms, what they were taken of
 
     @classmethod
-    def read(cls, x: Inputs | None, labels: pd.Index | None, y: Any) -> "Observations":
-        """Check y against x, whose rows have these pandas labels, if any."""
-        labels = row_labels(y) if labels is None else labels
+    def read(cls, x: Inputs | None, y: Any) -> "Observations":
+        """Check y against x, and put its rows in x's order."""
+        if y is None:
+            raise TypeError("y must hold the measurements, got None")
+        labels = first_labels(x and x.labels, row_labels(y))
         outputs: tuple[Hashable, ...] | None
         if is_table(y):
             columns = columns_of(y, labels, "y")
-            arrays = [numbers(c, f"y[{name!r}]").ravel() for name, c in columns.items()]
-            if len({len(array) for array in arrays}) > 1:
-                sizes = dict(zip(columns, map(len, arrays), strict=True))
-                raise ValueError(f"y's columns differ in length, {sizes}: pad them with NaN")
-            values, outputs = np.column_stack(arrays), tuple(columns)
+            values, outputs = vectors(columns, "y"), tuple(columns)
         else:
             values = np.atleast_1d(numbers(aligned(y, labels, "y"), "y"))
             if values.ndim > 2:
@@ -220,9 +308,12 @@ class Observations:
             values = values if values.ndim == 2 else values[:, None]
             outputs = tuple(range(values.shape[1])) if values.shape[1] > 1 else None
         if x is None:
-            x = Inputs(None, pd.RangeIndex(len(values)) if labels is None else labels)
+            x = Inputs(None, _index(labels, len(values)), labels=labels)
         if len(values) != x.size:
-            raise ValueError(f"x has {x.size} rows but y has {len(values)}")
+            raise ValueError(
+                f"x has {x.size} rows but y has {len(values)}. Give y a row for each point, with "
+                "NaN where nothing was observed"
+            )
         if np.isnan(values).all():
             raise ValueError("y holds no observation: it is empty, or every value is NaN")
         name = outputs[0] if outputs else getattr(y, "name", None)
@@ -264,6 +355,14 @@ class Observations:
     def names(self, positions: Sequence[int]) -> list[Hashable]:
         """Return the names of the outputs at these positions."""
         return [(self.outputs or ("y",))[position] for position in positions]
+
+    def suffix(self, position: int) -> str:
+        """Return an output's name for use in a variable's, without what PyMC or netCDF refuses."""
+        names = [
+            re.sub(r"_{2,}$", "_", re.sub(r"/|:$", "_", str(name))) for name in self.outputs or "y"
+        ]
+        name = names[position]
+        return name if names.count(name) == 1 else f"{name}_{position}"
 
     def position(self, name: Hashable, what: str) -> int:
         """Return the position of an output that a user named."""

@@ -13,6 +13,7 @@ import pytensor.tensor as pt
 from kohmodels.alignment import aligned
 from kohmodels.discrepancy import Discrepancy
 from kohmodels.discrepancy.multiplier import Multiplier
+from kohmodels.discrepancy.summary import summary
 from kohmodels.embeddings import Embedding
 from kohmodels.embeddings.binding import Binding
 from kohmodels.embeddings.forms import check_order
@@ -31,6 +32,7 @@ from kohmodels.observed import Calibration, observe, observed_part
 from kohmodels.priors import Jeffreys, register
 from kohmodels.problem import Problem
 from kohmodels.simulators.failures import probing
+from kohmodels.statement import Facts, facts_of, record
 
 _IMPROPER = (
     "the embedded error can explain every observation, so a Jeffreys prior on the noise makes the "
@@ -138,6 +140,7 @@ def model(
         density = Exponentiated(density) if data.measured else density
         calibration = Calibration(data, density, whole, noise, problem, parameters, multiplier)
         observe("y", replace(calibration, errors=(surrogate, *errors)), measured)
+        record("y", data, problem.noise, _facts(problem, discrepancy, embeddings, chosen), problem)
     # The search would cost a black box many runs, and would hide a rival optimum from R-hat.
     has_one_peak = problem.response.simulator.resolution is None and not pilot.has_rivals
     if embeddings and not discrepancy and isinstance(chosen, MarginalGaussian) and has_one_peak:
@@ -174,6 +177,19 @@ def _sorted(
             "so the likelihood is degenerate. Add a discrepancy or an embedding, or some noise"
         )
     return next(iter(discrepancies), None), embeddings
+
+
+def _facts(
+    problem: Problem,
+    discrepancy: Discrepancy | None,
+    embeddings: Sequence[Embedding],
+    likelihood: Likelihood,
+) -> Facts:
+    """Return what was stated of the sources of error."""
+    facts = facts_of("embeddings", tuple(embeddings)) | facts_of("likelihood", likelihood)
+    if discrepancy is None:
+        return facts | {"kernel": None}
+    return facts | summary(discrepancy.on(problem.data), discrepancy.rho)
 
 
 def _register_parameters(problem: Problem, binding: Binding) -> dict[str, Array]:

@@ -4,18 +4,17 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 
-from kohmodels.data import Observations, aligned, is_table, numbers
+from kohmodels.data import Labels, Observations, aligned, is_table, numbers
 from kohmodels.graphs.routines import Array
 from kohmodels.graphs.store import stored
 from kohmodels.priors import belongs_to_model, check_scale, is_prior, register_scale
 
 
 def read_noise(
-    noise: Any, outputs: Sequence[Hashable] | None, observed: np.ndarray, labels: pd.Index | None
+    noise: Any, outputs: Sequence[Hashable] | None, observed: np.ndarray, labels: Labels
 ) -> tuple:
     """Return each output's sd: an array of shape () or (n,), a prior, or None for the default.
 
@@ -27,7 +26,7 @@ def read_noise(
             known = f"the outputs are {list(outputs)}" if outputs else "y is one vector"
             raise ValueError(f"noise names the output {unknown[0]!r}, but {known}")
         specs = [noise.get(name) for name in outputs or ()]
-    elif noise is None or is_prior(noise):
+    elif noise is None or is_prior(noise) or callable(noise):
         return (check_scale(noise, "noise", zero=True),) * count
     else:
         values = numbers(aligned(noise, labels, "noise"), "noise")
@@ -40,8 +39,8 @@ def read_noise(
     return tuple(_one(spec, observed[:, k], labels) for k, spec in enumerate(specs))
 
 
-def _one(spec: Any, observed: np.ndarray, labels: pd.Index | None) -> Any:
-    if spec is None or is_prior(spec):
+def _one(spec: Any, observed: np.ndarray, labels: Labels) -> Any:
+    if spec is None or is_prior(spec) or callable(spec):
         return check_scale(spec, "noise", zero=True)
     values = numbers(aligned(spec, labels, "noise"), "noise")
     if values.size == 1:
@@ -85,8 +84,8 @@ def register_noise(
         for position, k in enumerate(unknown):
             sds[k] = together[position] if dims else together
         return tuple(sds)
-    for k, name in zip(unknown, data.names(unknown), strict=True):
-        sds[k] = add(f"noise_sd_{name}", [k], ())
+    for k in unknown:
+        sds[k] = add(f"noise_sd_{data.suffix(k)}", [k], ())
     each = [sds[k] if k in unknown else np.sqrt(np.nanmean(specs[k] ** 2)) for k in data.rows]
     pm.Deterministic(f"{prefix}noise_sd", pt.stack(each), dims=dims)
     return tuple(sds)

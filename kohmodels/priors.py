@@ -9,6 +9,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import ArrayLike
+from pymc.distributions.censored import CensoredRV
 from pymc.distributions.continuous import HalfFlatRV, TruncatedNormalRV
 from pymc.distributions.distribution import SymbolicRandomVariable, _support_point, support_point
 from pymc.distributions.shape_utils import change_dist_size
@@ -76,6 +77,8 @@ class Prior:
             )
         if not dist.dtype.startswith("float"):
             raise ValueError(f"{what} is discrete, and NUTS needs a continuous prior")
+        if isinstance(dist.owner.op, CensoredRV):
+            raise ValueError(f"{what} has mass on its bounds, which NUTS misses: use pm.Truncated")
         prior = cls(dist)
         if rvs_in_graph(pm.logp(dist, dist.type(), warn_rvs=False)):
             raise ValueError(
@@ -88,10 +91,16 @@ class Prior:
         if not np.all(lower < upper):
             raise ValueError(f"{what} has its lower bound {lower} above its upper bound {upper}")
         try:
-            prior.draws  # noqa: B018
+            draws = prior.draws
         except ValueError as error:
             reason = str(error).splitlines()[0]
             raise ValueError(f"{what} has invalid parameters: {reason}") from None
+        if draws is not None and not np.isfinite(draws).any(axis=0).all():
+            raise ValueError(f"{what} is infinitely wide. Give a finite scale, or pm.Flat.dist()")
+        # A multivariate prior may fix some entries, as on a correlation matrix's diagonal.
+        some = np.all if dist.owner.op.ndim_supp else np.any
+        if draws is not None and some((draws == prior.typical).all(axis=0)):
+            raise ValueError(f"{what} has no spread. To hold a value fixed, give it as a number")
         return prior
 
     @cached_property
@@ -281,7 +290,7 @@ def check_scale(spec: Any, what: str, *, zero: bool = False) -> Any:
         inner = check_scale(spec.prior, f"the variance in {what}", zero=zero)
         return spec if is_prior(inner) else np.sqrt(inner)
     if isinstance(spec, Variable):
-        if np.any(Prior.checked(spec, what).support[0] < 0):
+        if np.any(Prior.checked(spec, f"the prior of {what}").support[0] < 0):
             raise ValueError(
                 f"the prior of {what} allows negative values. "
                 "Use one such as pm.HalfNormal.dist or pm.LogNormal.dist"
@@ -321,7 +330,8 @@ def register_scale(
     prior = Prior.checked(spec, f"the prior of {name}") if is_prior(spec) else None
     given = spec.shape if prior is None else prior.shape
     if given != shape[len(shape) - len(given) :] and np.prod(given) != 1:
-        raise ValueError(f"{name} has shape {given}, but needs one value or shape {shape} {dims}")
+        each = f", or shape {shape} over {list(dims)}" if shape else ""
+        raise ValueError(f"{name} has shape {given}, but needs one value{each}")
     if prior is None:
         return stored(np.broadcast_to(spec.squeeze() if spec.size == 1 else spec, shape))
     centre = np.log(start) if prior.draws is None else None

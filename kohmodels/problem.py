@@ -1,20 +1,24 @@
 """The calibration problem: a simulator, measurements and priors, checked once."""
 
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from types import MappingProxyType
 from typing import Any, Literal
 
 import numpy as np
 
-from kohmodels.data import Inputs, Observations, numbers, row_labels
+from kohmodels.data import Inputs, Observations, first_labels, numbers, row_labels
 from kohmodels.noise import read_noise
 from kohmodels.pilot import Pilot, run_pilot
 from kohmodels.priors import Jeffreys, OnVariance, Prior, is_prior
 from kohmodels.simulators import Response, Simulator, Traced
 from kohmodels.simulators.failures import probing
 
-_RESERVED = ("y", "chain", "draw", "point", "output", "input", "observation", "calibration_data")
+_DIMS = ("chain", "draw", "point", "output", "input", "observation", "embedded", "embedded_2")
+_RESERVED = (*_DIMS, "y", "y_dependence", "y_statement", "calibration_data")
+_LARGEST_Y = 1e140  # Beyond it, and below its inverse, variances leave the range of a float.
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
@@ -64,17 +68,19 @@ class Problem:
         if scale not in ("linear", "log"):
             raise ValueError(f"scale must be 'linear' or 'log', got {scale!r}")
         simulator = _as_simulator(simulator)
-        data = Observations.read(None if x is None else Inputs.read(x), row_labels(x), y)
+        data = Observations.read(None if x is None else Inputs.read(x), y)
         unknowns, fixed = read_priors(priors)
         simulator.check_names(list(priors))
         example = {name: prior.typical for name, prior in unknowns.items()}
-        simulator = simulator.given(data.x, unknowns, fixed, data)
-        with probing():
-            response = Response.of(simulator, data.x, example, fixed)
+        with _naming_suspects(data.x, example, fixed):
+            simulator = simulator.given(data.x, unknowns, fixed, data)
+            with probing():
+                response = Response.of(simulator, data.x, example, fixed)
         data, response = _match_outputs(data, response)
         if scale == "log":
             data, response = data.logarithms(), response.logarithms()
-        labels = row_labels(y) if row_labels(x) is None else row_labels(x)
+        _check_magnitude(data)
+        labels = first_labels(data.x.labels, row_labels(y))
         noise = read_noise(noise, data.outputs, ~np.isnan(data.values), labels)
         with probing():
             pilot = run_pilot(unknowns, response, data)
@@ -122,7 +128,8 @@ class Problem:
         """Return the simulator at other points, with its outputs in this problem's order."""
         if x is self.data.x:
             return self.response
-        response = Response.of(self.simulator, x, self.pilot.values, self.fixed)
+        with _naming_suspects(x):
+            response = Response.of(self.simulator, x, self.pilot.values, self.fixed)
         return response.like(self.response)
 
     def other_quantity(self, function: Callable, x: Inputs) -> Response:
@@ -133,7 +140,9 @@ class Problem:
         unknowns = {k: prior for k, prior in self.unknowns.items() if k in names}
         fixed = {k: value for k, value in self.fixed.items() if k in names}
         example = {k: self.pilot.values[k] for k in unknowns}
-        return Response.of(simulator.given(x, unknowns, fixed), x, example, fixed, any_size=True)
+        with _naming_suspects(x):
+            simulator = simulator.given(x, unknowns, fixed)
+            return Response.of(simulator, x, example, fixed, any_size=True)
 
     def __repr__(self) -> str:
         outputs = f" of {list(self.data.outputs)}" if self.data.outputs else ""
@@ -151,6 +160,49 @@ def _as_simulator(simulator: Callable | Simulator) -> Simulator:
     return Traced(simulator)
 
 
+@contextmanager
+def _naming_suspects(
+    x: Inputs, example: Mapping[str, Any] | None = None, fixed: Mapping[str, Any] | None = None
+) -> Iterator[None]:
+    """Add to a simulator's failure whatever is unusual in the arguments that it was given."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        if not str(error).startswith("the simulator fail"):
+            raise
+        doubts = x.doubts()
+        if isinstance(x.given, Mapping) and re.search("KeyError|'dict' object", str(error)):
+            doubts.append(f"x reaches it as a dict of the arrays {list(x.given)}")
+        for name, value in (example or {}).items():
+            doubts += [f"The prior of {name!r} has shape {value.shape}"] * bool(value.ndim)
+        for name, value in (fixed or {}).items():
+            if isinstance(value, str) or np.shape(value) == (2,):
+                doubts.append(f"{name!r} is held fixed at {value!r}: a prior is a pm.X.dist()")
+        if not doubts:
+            raise
+        raise type(error)(". ".join([str(error).rstrip(". "), *doubts])) from error.__cause__
+
+
+def _check_magnitude(data: Observations) -> None:
+    for size in (np.abs(data.values[rows, k]).max() for k, rows in data.rows.items()):
+        if size and not 1 / _LARGEST_Y < size < _LARGEST_Y:
+            raise ValueError(
+                f"y is of size {size:.1g}, whose variance a float cannot hold. Use other units, or "
+                "scale='log'"
+            )
+
+
+def _check_name(name: str) -> None:
+    """Refuse what cannot be the name of a variable, in the model or in a saved fit."""
+    if name in _RESERVED or name.startswith(("noise_sd", "discrepancy_", "embedding_")):
+        raise ValueError(f"the parameter name {name!r} is one of the model's own: rename it")
+    if not name or "/" in name or name.endswith((":", "__")):
+        raise ValueError(
+            f"the parameter name {name!r} cannot name a PyMC variable, which must not be empty, "
+            "hold '/', or end in ':' or '__': rename it"
+        )
+
+
 def read_priors(priors: Mapping[str, Any]) -> tuple[dict[str, Prior], dict[str, Any]]:
     """Return the checked priors, and the values that are held fixed."""
     if not isinstance(priors, Mapping):
@@ -159,13 +211,17 @@ def read_priors(priors: Mapping[str, Any]) -> tuple[dict[str, Prior], dict[str, 
     fixed: dict[str, Any] = {}
     for name, spec in priors.items():
         what = f"the prior of {name!r}"
+        if not isinstance(name, str):
+            raise TypeError(f"priors must have the parameters' names as its keys, got {name!r}")
+        if isinstance(spec, list | tuple) and any(map(is_prior, spec)):
+            raise TypeError(
+                f"{what} is a list of priors. Give one with a shape, such as "
+                "pm.Normal.dist([0, 1], [1, 2]), or a parameter for each"
+            )
         if isinstance(spec, Jeffreys | OnVariance):
             raise TypeError(f"{what} is meant for a standard deviation. Use a pm.X.dist()")
         if is_prior(spec) or callable(spec) or hasattr(spec, "rvs") or spec is None:
-            if name in _RESERVED or name.startswith(("noise_sd", "discrepancy_", "embedding_")):
-                raise ValueError(
-                    f"the parameter name {name!r} is one of the model's own: rename it"
-                )
+            _check_name(name)
             unknowns[name] = Prior.checked(spec, what)
         elif isinstance(spec, str):
             fixed[name] = spec

@@ -8,12 +8,16 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
+from pymc.backends.arviz import find_constants
 from pymc.pytensorf import rvs_in_graph
 from pytensor.graph.traversal import ancestors
 
 from kohmodels.graphs.evaluation import batched, evaluate
+from kohmodels.graphs.store import STORE
+from kohmodels.graphs.surgery import substitute
 from kohmodels.graphs.trees import join, split
-from kohmodels.observed import Calibration, calibration_of
+from kohmodels.observed import Calibration, calibration_of, calibrations_of
+from kohmodels.statement import SUFFIX, Statement, are_close
 
 _CHUNK_NUMBERS = 2**21  # How many numbers one batch of draws should produce.
 OURS = ("noise_sd", "discrepancy_", "embedding_")
@@ -49,7 +53,10 @@ class Draws:
         for dim in ("draw", "chain"):  # Selecting one chain or draw drops its dimension.
             posterior = posterior if dim in posterior.dims else posterior.expand_dims(dim)
         draws = Draws(model, posterior.transpose("chain", "draw", ...))
-        if reason := draws._mismatch(idata):
+        if not draws.count:
+            raise ValueError("the fit has no draws: check the selection that was made from it")
+        _require_own_data(model)
+        if reason := draws._other_variables() or _other_data(model, idata):
             raise ValueError(f"the fit does not belong to this model: {reason}")
         return draws
 
@@ -71,6 +78,10 @@ class Draws:
         """
         skeleton, tensors = split(tree)
         free = self.model.free_RVs
+        # A parameter that pm.observe has fixed would otherwise be drawn from its prior.
+        if seen := set(self.model.observed_RVs) & set(ancestors(tensors, blockers=free)):
+            values = {y: self.model.rvs_to_values[y] for y in seen}
+            tensors = substitute(tensors, values | dict(zip(free, free, strict=True)))
         used = set(ancestors(tensors, blockers=free))
         variables = [variable for variable in free if variable in used]
         function = batched([*variables, *(normals.placeholders if normals else [])], tensors)
@@ -111,7 +122,7 @@ class Draws:
         values = self.posterior[variable.name].to_numpy().astype(variable.dtype)
         return values.reshape(self.count, *values.shape[2:])
 
-    def _mismatch(self, idata: xr.DataTree) -> str | None:
+    def _other_variables(self) -> str | None:
         model, posterior = self.model, self.posterior
         for variable in model.free_RVs:
             if variable.name not in posterior:
@@ -127,10 +138,6 @@ class Draws:
                 map(str, posterior[dim].values)
             ):
                 return f"its {dim!r} is {list(posterior[dim].values)}, not {list(labels)}"
-        seen: Any = idata["observed_data"] if "observed_data" in idata.children else {}
-        for name, values in observations_of(model).items():
-            if name in seen and not np.array_equal(np.ravel(seen[name]), values.ravel()):
-                return "it was fitted to other observations"
         return None
 
 
@@ -144,7 +151,13 @@ class Fit(Draws):
     @classmethod
     def of(cls, model: pm.Model, idata: xr.DataTree, var_name: str | None = None) -> "Fit":
         name, calibration = calibration_of(model, var_name)
-        return cls(model, Draws.read(model, idata).posterior, name, calibration)
+        posterior = Draws.read(model, idata).posterior
+        if gaps := [v.name for v in model.free_RVs if np.isnan(posterior[v.name].values).any()]:
+            raise ValueError(
+                f"the fit's draws of {gaps[0]!r} hold NaN, as after joining chains of unequal "
+                "length. Select the draws that all the chains have"
+            )
+        return cls(model, posterior, name, calibration)
 
 
 def observations_of(model: pm.Model) -> dict[str, np.ndarray]:
@@ -152,6 +165,46 @@ def observations_of(model: pm.Model) -> dict[str, np.ndarray]:
     values = {y.name: model.rvs_to_values[y] for y in model.observed_RVs}
     values = {name: value for name, value in values.items() if not rvs_in_graph(value)}
     return dict(zip(values, evaluate([value.copy() for value in values.values()]), strict=True))
+
+
+def _require_own_data(model: pm.Model) -> None:
+    """Refuse a model whose data were replaced. Its defaults and analyses rest on the first ones."""
+    constants, observations = find_constants(model), observations_of(model)
+    stores = [values for name, values in constants.items() if name.endswith(STORE)]
+    for name, calibration in calibrations_of(model).items():
+        own = (calibration.data.measured or calibration.data).vector
+        codes = constants.get(name + SUFFIX)
+        if codes is not None and not any(map(Statement.read(codes).holds_for, stores)):
+            change = f"pm.set_data has changed the model's {STORE!r}"
+        elif not np.array_equal(observations.get(name), own):
+            change = f"pm.observe has given the model other values of {name!r}"
+        else:
+            continue
+        raise ValueError(
+            f"{change}, which is not supported. For other data, build the model again, as from a "
+            "new km.Problem: that reuses the compiled graph"
+        )
+
+
+def _other_data(model: pm.Model, idata: xr.DataTree) -> str | None:
+    """Compare the model with what the sampler recorded of its own. A hand-made fit has nothing."""
+    seen, theirs = (idata.children.get(group, {}) for group in ("observed_data", "constant_data"))
+    for name, values in observations_of(model).items():
+        if name in seen and not are_close(seen[name], values):
+            return "it was fitted to other observations"
+    ours, calibrations = find_constants(model), calibrations_of(model)
+    for name, calibration in calibrations.items():
+        if (key := name + SUFFIX) in ours and key in theirs:
+            statements = Statement.read(ours[key]), Statement.read(theirs[key])
+            if reason := Statement.difference(*statements, calibration.problem):
+                return reason
+    # In a factory's model, any further data are values that pm.do has set.
+    if not any(calibration.problem for calibration in calibrations.values()):
+        for name in (v.name for v in ancestors(model.observed_RVs) if v in model.data_vars):
+            is_users = name in theirs and not name.endswith(STORE)
+            if is_users and not are_close(theirs[name], ours[name]):
+                return f"it has other values of {name!r}. Set them back with pm.set_data"
+    return None
 
 
 def _fits(shape: Sequence[int], static: Sequence[int | None]) -> bool:

@@ -15,7 +15,7 @@ import pytensor.tensor as pt
 from scipy import stats
 
 from kohmodels.analysis.fit import Fit, Normals
-from kohmodels.data import Inputs, row_labels
+from kohmodels.data import Inputs
 from kohmodels.discrepancy.process import Targets
 from kohmodels.gaussian.terms import Gaussian, factor_posterior, solve_diagonal
 from kohmodels.graphs.routines import Array
@@ -113,7 +113,7 @@ class Forecast:
             outputs, size = _names(response), response.size
             sds = [None] * len(response.outputs)
         if noise is not None:
-            stated = read_noise(noise, outputs, np.zeros((size, len(sds)), bool), row_labels(x))
+            stated = read_noise(noise, outputs, np.zeros((size, len(sds)), bool), inputs.labels)
             if any(map(is_prior, stated)):
                 raise TypeError("noise= must be a known sd: a number, an array or a dict of these")
             sds = [old if new is None else new for old, new in zip(sds, stated, strict=True)]
@@ -163,6 +163,7 @@ class Forecast:
             simulator, noise_sd = (
                 np.broadcast_to(v, shape) for v in (whole.simulator, whole.noise_sd)
             )
+            self._require_positive(simulator)
             yield Batch(place, simulator, noise_sd, errors, variances, whole.spreads)
 
     def query(self, normals: Normals | None = None, distribution: bool = False) -> Query:
@@ -174,6 +175,17 @@ class Forecast:
         best = calibration.problem.best
         examples = self.fit.examples
         return Query(self.response, centre, best, normals, distribution, examples, self.other)
+
+    def _require_positive(self, simulator: np.ndarray) -> None:
+        """On the log scale, an observed output that is negative has no distribution."""
+        if self.on_log_scale:
+            failed = np.isnan(simulator[:, list(self.fit.calibration.data.rows)]).any(axis=(0, 1))
+            if failed.any():
+                raise ValueError(
+                    f"in some draws the simulator is negative or NaN at position {failed.argmax()} "
+                    f"of x ({failed.sum()} of the points), and scale='log' needs it positive. "
+                    "Leave those points out"
+                )
 
     def _ingredients(self, normals: Normals | None, distribution: bool) -> _Ingredients:
         calibration, size = self.fit.calibration, self.shape[1]

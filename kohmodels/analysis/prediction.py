@@ -11,7 +11,7 @@ from scipy import special
 
 from kohmodels.analysis.fit import Fit
 from kohmodels.analysis.forecast import SOURCES, Forecast
-from kohmodels.data import Observations, row_labels
+from kohmodels.data import Observations, aligned, row_labels
 
 _MOST_BYTES = 8e9
 
@@ -129,7 +129,9 @@ def variance_budget(
     budget = {"posterior": reality.variance - sampled} | budget
     budget["model_error"] += sampled
     total = np.nansum(list(budget.values()), axis=0)
-    return labelled(forecast, {"mean": reality.mean} | budget | {"total": total})
+    failed = np.isnan(reality.mean) & (forecast.response is not None)  # The simulator was NaN.
+    budget = {k: np.where(failed, np.nan, v) for k, v in (budget | {"total": total}).items()}
+    return labelled(forecast, {"mean": reality.mean} | budget)
 
 
 class _Moments:
@@ -169,8 +171,9 @@ def score(
         Over ``(point[, output])``: `log_density`, log p(y* | y), and `quantile`, P(Y* ≤ y* | y),
         which is uniform if the model is well calibrated. Both are NaN where y* is.
     """
+    noise = noise if row_labels(x) is not None else aligned(noise, row_labels(y), "noise")
     forecast = Forecast.of(Fit.of(model, idata, var_name), x, None, noise)
-    held_out = _held_out(forecast, x, y)
+    held_out = _held_out(forecast, y)
     log_jacobian = held_out if forecast.on_log_scale else 0.0
     log_total, quantile = np.full(forecast.shape, -np.inf), np.zeros(forecast.shape)
     for batch in forecast.batches(distribution=True):
@@ -178,7 +181,12 @@ def score(
         if np.isnan(batch.noise_sd[0, given]).any():
             raise ValueError("the fit's noise does not apply to these observations: give noise=")
         if np.isnan(batch.reality[0, given]).any():
-            raise ValueError("the fit cannot predict these observations: it never saw their like")
+            raise ValueError(
+                "the fit cannot predict these observations: it never saw their like, or the "
+                "simulator is NaN there"
+            )
+        if not (batch.noise_sd**2 + sum(batch.variances.values()))[:, given].all():
+            raise ValueError("with no noise and no model error, y has no density: give noise=")
         log_density, below = batch.judge(held_out)
         with np.errstate(invalid="ignore"):
             log_total = np.logaddexp(log_total, special.logsumexp(log_density, axis=0))
@@ -190,9 +198,9 @@ def score(
     )
 
 
-def _held_out(forecast: Forecast, x: Any, y: Any) -> np.ndarray:
+def _held_out(forecast: Forecast, y: Any) -> np.ndarray:
     """Return y as an (outputs, points) array, on the model's scale."""
-    data = Observations.read(forecast.x, row_labels(x), y)
+    data = Observations.read(forecast.x, y)
     data = data.logarithms() if forecast.on_log_scale else data
     ours = forecast.fit.calibration.data
     if ours.outputs is None and data.values.shape[1] == 1:
@@ -241,6 +249,8 @@ def labelled_by(
         else {"point": index.rename("point")}
     )
     known = {name: value for name, value in arrays.items() if not np.isnan(value).all()}
+    if not known:
+        raise ValueError("the simulator returns NaN at every point of x")
     result = xr.Dataset({k: ((*leading, "output", "point"), v) for k, v in known.items()}, coords)
     if outputs is None:
         return result.isel(output=0)

@@ -21,7 +21,7 @@ _EQUALITY_NUGGET, _BOUND_NUGGET = 1e-12, 1e-8
 _BLUR, _MARGIN = 0.08, 2.0
 _BAND_SDS = 8.0  # Two bounds confine a value, so its sd is taken as at most their gap over this.
 
-MOST_BOUNDS = 100
+MOST_BOUNDS, _MOST_POINTS = 100, 1000
 _GAP_STEPS = np.arange(1, 8) / 8
 
 
@@ -62,6 +62,11 @@ class Knowledge:
             _check_count(constraint.points or 0)
             if constraint.between is None:
                 points, axis = constraint.places(inputs), constraint.axis(inputs)
+                if (count := len(facts.items) + len(points)) > _MOST_POINTS:
+                    raise ValueError(
+                        f"the constraints name {count} points, and the limit is {_MOST_POINTS}. "
+                        "A smooth δ needs only a few points for each length scale"
+                    )
                 for point, low, high in zip(points, *constraint.limits(len(points)), strict=True):
                     facts.add(Fact(point, constraint.order, axis, low, high, (constraint,)))
         add_intervals(facts, [each for each in constraints if each.between is not None])

@@ -1,6 +1,7 @@
 """Kennedy and O'Hagan's factor ρ on the simulator: reality is ρ f(x; θ) + δ(x)."""
 
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -19,8 +20,12 @@ from kohmodels.priors import Prior, is_prior, register
 
 def checked_rho(spec: Any) -> Any:
     """Return a prior or a number for ρ, after checking it."""
-    if spec is None or (isinstance(spec, int | float) and np.isfinite(spec) and spec is not True):
-        return spec
+    if spec is None:
+        return None
+    if isinstance(spec, Real | np.ndarray) and not isinstance(spec, bool):
+        if np.ndim(spec) or np.asarray(spec).dtype.kind not in "iuf" or not np.isfinite(spec):
+            raise ValueError(f"rho must be one finite number, or a scalar prior; got {spec!r}")
+        return float(spec)
     if Prior.checked(spec, "rho").shape != ():
         raise ValueError("rho must be a scalar prior. Each output gets its own ρ from it")
     return spec

@@ -10,12 +10,13 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
-from kohmodels.data import Inputs, Observations, row_labels
+from kohmodels.data import Inputs, Observations, aligned, first_labels, row_labels
 from kohmodels.discrepancy.assembly import Assembly
 from kohmodels.discrepancy.bounds import with_bounds
 from kohmodels.discrepancy.constraints import Constraint
 from kohmodels.discrepancy.multiplier import checked_rho
 from kohmodels.discrepancy.sites import Sites
+from kohmodels.discrepancy.summary import summary
 from kohmodels.gaussian.terms import Gaussian, Term, cuts_between
 from kohmodels.graphs.store import stored
 from kohmodels.graphs.trees import changed
@@ -24,6 +25,7 @@ from kohmodels.kernels.functionals import AXIS
 from kohmodels.noise import noise_variance, read_noise, register_noise
 from kohmodels.observed import Calibration, observe, observed_part
 from kohmodels.priors import Jeffreys
+from kohmodels.statement import record
 
 # Below this share of δ's size, rounding in its covariance would swamp the noise. So that much
 # noise is always added, which also lets the noise be zero.
@@ -86,14 +88,16 @@ class Discrepancy:
         otherwise `{name}_noise_sd`.
         """
         self._refuse_rho()
-        data = Observations.read(Inputs.read(x), row_labels(x), y)
+        data = Observations.read(Inputs.read(x), y)
+        labels = first_labels(data.x.labels, row_labels(y))
         if data.values.shape[1] > 1:
             raise ValueError("y must be one output here: call this once for each")
-        data, mean = Observations(data.x, data.values, None, data.name), pt.as_tensor(mean)
+        data = Observations(data.x, data.values, None, data.name)
+        mean = pt.as_tensor(aligned(mean, labels, "mean"))
         if mean.ndim > 1 or mean.type.shape not in ((), (None,), (data.x.size,)):
             raise ValueError(f"mean has shape {mean.type.shape}, but y has {data.x.size} rows")
         mean = pt.broadcast_to(mean, (data.x.size,)).astype("float64")
-        specs = read_noise(noise, None, ~np.isnan(data.values), row_labels(x))
+        specs = read_noise(noise, None, ~np.isnan(data.values), labels)
         prefix = "" if name == "y" else f"{name}_"
         sds = register_noise(specs, data, data.spread, data.spread, prefix)
         terms = (
@@ -102,6 +106,7 @@ class Discrepancy:
         )
         values = stored(data.vector)
         density = self.added_to(Gaussian(terms), values, data, specs, data.spread, data.spread)
+        record(name, data, specs, summary(self.on(data), None))
         return observe(name, Calibration(data, density, density, sds, fitted=(mean,)), values)
 
     def prior(self, name: str, x: Any) -> TensorVariable:
@@ -158,7 +163,7 @@ class Discrepancy:
             if process is not None:
                 if isinstance(noise[k], Jeffreys) and process.sites.index is None:
                     warnings.warn(_IMPROPER, UserWarning, stacklevel=4)
-                suffix = f"_{data.names([k])[0]}" if data.outputs else ""
+                suffix = f"_{data.suffix(k)}" if data.outputs else ""
                 seen = residuals[:, rows], whole.diagonal[rows], whole.factor is not None
                 process = with_bounds(process, f"{self.name}_bounded{suffix}", seen)
             blocks.append(process)

@@ -24,7 +24,7 @@ def stored(values: ArrayLike) -> TensorVariable:
     """Add an array to the current model's store, and return it as a tensor of free shape."""
     values = np.asarray(values, dtype=float)
     model = pm.modelcontext(None).root
-    if STORE not in model.named_vars:
+    if model.name_for(STORE) not in model.named_vars:
         with model:
             pm.Data(STORE, np.empty(0))
     store = model[STORE]

@@ -11,7 +11,7 @@ from matplotlib.ticker import PercentFormatter
 from kohmodels.analysis.fit import Fit
 from kohmodels.analysis.forecast import Forecast
 from kohmodels.analysis.prediction import labelled_by, predict, variance_budget
-from kohmodels.data import Observations, row_labels
+from kohmodels.data import Observations
 from kohmodels.plots.abscissa import Abscissa, panels, varying
 from kohmodels.plots.canvas import (
     BLUE,
@@ -90,7 +90,7 @@ def plot_prediction(
     if x is None and simulator is None:
         result["data"] = _labelled(data, forecast)
     if y is not None:
-        result["held_out"] = _labelled(Observations.read(forecast.x, row_labels(x), y), forecast)
+        result["held_out"] = _labelled(Observations.read(forecast.x, y), forecast)
     abscissa, parts = panels(result, forecast.x, _name(forecast, simulator), along, output)
     beside = _data_beside(abscissa, forecast) if x is not None and simulator is None else None
 

@@ -36,7 +36,7 @@ class Traced(Simulator):
             # PyTensor's own functions, such as scan, insist on bare tensors.
             with suppress(Exception):
                 return self._run(x, parameters)
-            raise _explained(error, self.function, x) from error
+            raise _explained(error, self.function) from error
 
     def verify(self, x: Inputs, response: Response, values: Mapping[str, Any]) -> None:
         try:
@@ -65,10 +65,13 @@ def _tensor(value: Any) -> Any:
         raise UntraceableError("return several outputs as a dict, not as a list or a tuple")
     if getattr(value, "dtype", None) == np.dtype(object):
         raise UntraceableError("NumPy made an array of objects from tensors")
-    return pt.as_tensor(value)
+    tensor = pt.as_tensor(value)
+    if tensor.dtype.startswith("complex"):
+        raise ValueError("it returned complex numbers. Return each part as an output of its own")
+    return tensor
 
 
-def _explained(error: BaseException, function: Callable, x: Inputs) -> Exception:
+def _explained(error: BaseException, function: Callable) -> Exception:
     """Name the user's line that failed, and what to change."""
     source = getattr(getattr(function, "__code__", None), "co_filename", None)
     frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == source]
@@ -80,8 +83,7 @@ def _explained(error: BaseException, function: Callable, x: Inputs) -> Exception
         )
     mixed = any(word in str(error) for word in ("Tensor", "Variable"))
     hint = ". NumPy cannot take the results of pm.math: use one or the other" if mixed else ""
-    if text := [name for name in x.numeric() if x.columns[name].dtype.kind not in "fb"]:
-        hint = f". x[{text[0]!r}] holds text; decimal commas need pd.read_csv(..., decimal=',')"
+    hint = "" if "Unsupported dtype" in str(error) else hint  # That is a column of text or dates.
     reason = (str(error).splitlines() or [""])[0]
     kind = TypeError if mixed else ValueError
     return kind(f"the simulator failed{where} with {type(error).__name__}: {reason}{hint}")

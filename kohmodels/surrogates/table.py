@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kohmodels.data import Inputs, columns_of, is_table, listed, numbers, row_labels
+from kohmodels.data import Inputs, columns_of, is_table, listed, row_labels, vectors
 from kohmodels.simulators import SimulatorWarning
 
 _FEWEST_SETTINGS, _FOLDS = 4, 5
@@ -83,7 +83,7 @@ class Table:
             raise TypeError(
                 f"a parameter's column must have a string as its name, got {wrong[0]!r}"
             )
-        data = np.column_stack([_column(given, name, names) for name in names])
+        data = _numbers(given, names)
         data, width = np.unique(data, axis=0), len(inputs) + len(parameters)
         lower, upper = data[:, :width].min(axis=0), data[:, :width].max(axis=0)
         if (constant := lower == upper).any():
@@ -151,15 +151,19 @@ class Table:
         return pd.DataFrame((both * self.scale + self.centre).reshape(len(rows), -1), None, columns)
 
 
-def _column(given: dict, name: Hashable, names: list) -> np.ndarray:
-    if name not in given:
-        raise ValueError(f"runs has no column {name!r}; it has {list(given)}")
-    if names.count(name) > 1:
-        raise ValueError(f"{name!r} is named twice among the inputs, parameters and outputs")
-    values = numbers(given[name], f"runs[{name!r}]").ravel()
+def _numbers(given: dict, names: list) -> np.ndarray:
+    for name in names:
+        if name not in given:
+            raise ValueError(f"runs has no column {name!r}; it has {list(given)}")
+        if names.count(name) > 1:
+            raise ValueError(f"{name!r} is named twice among the inputs, parameters and outputs")
+    values = vectors({name: given[name] for name in names}, "runs")
+    if not len(values):
+        raise ValueError("runs has no rows")
     if np.isnan(values).any():
+        column, row = np.argwhere(np.isnan(values.T))[0]
         raise ValueError(
-            f"runs[{name!r}] is missing (NaN) at position {np.isnan(values).argmax()}. "
+            f"runs[{names[column]!r}] is missing (NaN) at position {row}. "
             "Drop failed runs first, as with runs.dropna()"
         )
     return values
