@@ -24,6 +24,7 @@ _COSTLY_CANDIDATES, _COSTLY_SEARCHES = 24, 2  # For a black box, or a large surr
 _COSTLY_WORK = 2000
 _START_WIDTH = 3.0  # In the fit's standard errors: wide enough for R-hat to mean something.
 _RIVAL_MODE = 10.0  # Other optima within this much log density are started from too.
+_BATCH_NUMBERS = 2**19
 _SMALLEST_MISFIT = 1e-6  # As a share of y's sd.
 
 
@@ -59,26 +60,29 @@ def run_pilot(priors: Mapping[str, Prior], response: Response, data: Observation
     if data.measured:
         inexact = inexact / np.exp([data.values[rows, k].mean() for k, rows in data.rows.items()])
     floor = np.maximum(floor, inexact)
-    step = response.simulator.resolution
+    step, work = response.simulator.resolution, sum(sizes) + int(response.simulator.work)
 
     def errors(points: np.ndarray) -> np.ndarray:
         return simulate(points)[0] - data.vector
 
-    def misfit(point: np.ndarray) -> np.ndarray:
-        parts = np.split(errors(point[None])[0], np.cumsum(sizes)[:-1])
-        return np.maximum([np.sqrt(np.mean(part**2)) for part in parts], floor)
+    def misfit(points: np.ndarray) -> np.ndarray:
+        """Each output's root mean square error, for one point or for rows of them."""
+        rows, firsts = np.atleast_2d(points), np.cumsum([0, *sizes[:-1]])
+        batches = np.array_split(rows, min(len(rows), 1 + len(rows) * work // _BATCH_NUMBERS))
+        squares = np.vstack([np.add.reduceat(errors(b) ** 2, firsts, axis=1) for b in batches])
+        return np.maximum(np.sqrt(squares / sizes), floor).reshape(*points.shape[:-1], -1)
 
     def surprise(points: np.ndarray) -> np.ndarray:
         """The priors as residuals. Towards a bound, a log density falls only linearly in w."""
         return proper * points / np.where(bounded, (1 + points**2 / 4) ** 0.25, 1)
 
-    def unfitness(point: np.ndarray) -> float:
+    def unfitness(points: np.ndarray) -> np.ndarray:
         """The negative log likelihood, with each output's noise set to its misfit."""
-        total = float(sizes @ np.log(misfit(point)))
-        return total if np.isfinite(total) else np.inf
+        total = np.log(misfit(points)) @ sizes
+        return np.where(np.isfinite(total), total, np.inf)[()]
 
-    def cost(point: np.ndarray) -> float:
-        return unfitness(point) + np.sum(surprise(point) ** 2) / 2
+    def cost(points: np.ndarray) -> np.ndarray:
+        return unfitness(points) + np.sum(surprise(points) ** 2, axis=-1) / 2
 
     with np.errstate(all="ignore"):
         powers = np.hstack([np.empty((len(_MAGNITUDES), 0)), *map(_powers_of_ten, priors.values())])
@@ -104,7 +108,7 @@ def run_pilot(priors: Mapping[str, Prior], response: Response, data: Observation
         steps = (1e-7, rounding) if step is None else (step, rounding + step**1.5)
         fits = [
             _search(start, errors, lambda p: np.repeat(misfit(p), sizes), surprise, *steps)
-            for start in starts
+            for start in np.unique(starts, axis=0)
             if np.isfinite(cost(start))
         ]
         best, error = min(fits, key=lambda fit: cost(fit[0]))
@@ -175,7 +179,7 @@ def _few_starts(powers: np.ndarray, proper: np.ndarray, cost: Callable) -> list[
 
 def _best_distinct(points: np.ndarray, cost: Callable) -> np.ndarray:
     """Return the few best points, with only one from each plateau."""
-    _, first = np.unique(np.round([cost(point) for point in points], 1), return_index=True)
+    _, first = np.unique(np.round(cost(points), 1), return_index=True)
     return points[first[:_SEARCHES]]
 
 
@@ -183,7 +187,8 @@ def _scan(point: np.ndarray, powers: np.ndarray, cost: Callable) -> np.ndarray:
     """Move one coordinate at a time to its best magnitude: a wrong one often has no slope."""
     for i in [*range(len(point))] * 2 if len(point) <= _MOST_SCANNED else ():
         moves = np.where(np.arange(len(point)) == i, powers[np.isfinite(powers[:, i])], point)
-        point = min([point, *moves], key=cost)
+        moves = np.vstack([point, moves])
+        point = moves[np.argmin(cost(moves))]
     return point
 
 
