@@ -112,6 +112,24 @@ class TestParameters:
         )
         assert not found(km.embedded_error(problem, Gaussian("theta")), fit)
 
+    @pytest.mark.parametrize("likelihood", [None, JointGaussian()])
+    def test_a_spread_piles_in_any_coordinates_and_a_correlation_may(self, likelihood):
+        y = 0.6 * X + 0.1 * normals(60)
+        priors = {"a": pm.Normal.dist()} | THETA
+        problem = km.Problem(lambda x, a, theta: a + theta * x, X, y, priors, 0.1)
+        embedding = Gaussian("a", "theta", spread=pm.Uniform.dist(0, 0.01))
+        below_one = 1 - stats.expon(0, 0.02).rvs((DRAWS, 3), 0)
+        fit = fit_of(
+            a=0.02 * normals(seed=1),
+            theta=0.6 + 0.01 * normals(seed=2),
+            embedding_sd=0.01 * below_one[:, :2],
+            embedding_dependence=below_one[:, 2:],
+        )
+        report = km.check(km.embedded_error(problem, embedding, likelihood), fit)
+        assert [each.subject for each in report.findings if each.kind == "piled"] == [
+            "embedding_sd[0]"
+        ]
+
     @pytest.mark.parametrize("pinned", [False, True])
     def test_confounding_under_exact_posteriors(self, pinned):
         """With the kernel fixed, θ's posterior is normal."""

@@ -222,6 +222,15 @@ def test_a_parameter_that_moves_nothing_is_refused():
         km.embedded_error(problem, Gaussian("idle"))
 
 
+def test_zero_noise_is_refused_where_the_simulator_is_exact():
+    exact = km.Problem(decay, X, decay(X, **POINT), {"a": pm.Normal.dist(1, 2), "b": 0.8}, 0)
+    with pytest.raises(ValueError, match="matches y exactly"):
+        km.embedded_error(exact, Gaussian("a"))
+    expected = stats.norm.logpdf(0, 0, 0.1 * np.exp(-0.8 * X)).sum()
+    model = km.embedded_error(exact, Gaussian("a", spread=0.1))
+    assert log_likelihood(model, a=1.4) == pytest.approx(expected)
+
+
 def test_a_parameter_that_only_another_sub_model_uses_takes_its_scale_from_that():
     def simulator(x, slope, law):
         return np.exp(-x) + (slope * x if law == "drift" else 0)

@@ -11,11 +11,11 @@ import xarray as xr
 from kohmodels.analysis.fit import Fit
 from kohmodels.analysis.forecast import Forecast
 from kohmodels.analysis.prediction import labelled, require_memory
-from kohmodels.embeddings.forms import check_order, term_label
+from kohmodels.embeddings.forms import check_order
 from kohmodels.embeddings.propagation import Embedded, Expansion
 from kohmodels.graphs.trees import join
 from kohmodels.likelihoods.base import Propagated
-from kohmodels.polynomials import Basis, Projection
+from kohmodels.polynomials import Projection
 from kohmodels.polynomials.rosenblatt import expand
 
 
@@ -69,7 +69,7 @@ def chaos_coefficients(
     values = values.reshape(*fit.shape, len(options), len(basis), *forecast.shape)
     result = labelled(forecast, {"coefficient": values}, ("chain", "draw", "choice", "term"))
     result = result.assign_coords(
-        chain=fit.posterior["chain"], draw=fit.posterior["draw"], term=_terms(basis)
+        chain=fit.posterior["chain"], draw=fit.posterior["draw"], term=basis.labels
     )
     if not chaos.embedded.choices:
         return result["coefficient"].isel(choice=0)
@@ -93,7 +93,7 @@ def posterior_chaos(
     )
     basis, coefficients = expand(samples, samples, check_order(order))
     return xr.DataArray(
-        coefficients, {"term": _terms(basis), "parameter": labels}, name="coefficient"
+        coefficients, {"term": basis.labels, "parameter": labels}, name="coefficient"
     )
 
 
@@ -112,7 +112,3 @@ def scalar_draws(posterior: xr.Dataset, names: Sequence[str]) -> tuple[list[str]
             labels.append(f"{name}[{', '.join(places)}]" if index else name)
             columns.append(variable.values[:, :, *index].ravel())
     return labels, np.column_stack(columns)
-
-
-def _terms(basis: Basis) -> list[str]:
-    return [term_label(degrees) for degrees in basis.degrees]

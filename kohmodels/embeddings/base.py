@@ -14,6 +14,7 @@ from kohmodels.graphs.routines import Array
 from kohmodels.graphs.trees import Tree, changed
 from kohmodels.polynomials import HERMITE, Basis
 from kohmodels.priors import check_scale
+from kohmodels.quantiles import entry_names
 
 if TYPE_CHECKING:
     from kohmodels.embeddings.setting import Setting
@@ -140,7 +141,10 @@ class Perturbation(Tree):
 
 
 def by_parameter(entries: Array, links: Mapping[str, Link]) -> dict[str, Array]:
-    """Split a last axis that holds some parameters' entries end to end."""
+    """Split a last axis that holds some parameters' entries end to end.
+
+    Unlike ``unflatten``, it keeps reshapes of scalars and vectors out of the sampler's graph.
+    """
     result, start = {}, 0
     for name, link in links.items():
         shape, stop = link.lower.shape, start + link.lower.size
@@ -152,8 +156,4 @@ def by_parameter(entries: Array, links: Mapping[str, Link]) -> dict[str, Array]:
 
 def entry_labels(links: Mapping[str, Link]) -> list[str]:
     """Return a name for each scalar entry of some parameters."""
-    return [
-        f"{name}[{', '.join(map(str, index))}]" if index else name
-        for name, link in links.items()
-        for index in np.ndindex(link.lower.shape)
-    ]
+    return [each for name, link in links.items() for each in entry_names(name, link.lower.shape)]

@@ -19,6 +19,8 @@ from kohmodels.graphs.trees import changed
 from kohmodels.priors import Prior, is_prior
 from kohmodels.problem import Problem
 
+_NEAR_ZERO, _ROUNDING = 1e-2, 1e-12
+
 
 @dataclass(frozen=True)
 class Binding:
@@ -59,6 +61,8 @@ class Binding:
         if embedded.perturbations:
             _report(embedded.perturbations)
         choices = [each.embedding.bind(each) for each in self._settings(categorical=True)]
+        if self.only_error and not choices:
+            _require_misfit(self.problem, embedded.perturbations)
         return changed(embedded, choices=tuple(choices))
 
     def _centred(self, known: dict[str, Any]) -> Embedded:
@@ -119,6 +123,25 @@ def _report(perturbations: Sequence[Perturbation]) -> None:
     blocks = [p.coefficients @ p.coefficients.T for p in perturbations]
     covariance = pt.linalg.block_diag(*blocks) if len(blocks) > 1 else blocks[0]
     pm.Deterministic("embedding_cov", covariance, dims=("embedded", "embedded_2"))
+
+
+def _require_misfit(problem: Problem, perturbations: Sequence[Perturbation]) -> None:
+    """With no noise and an exact fit, the likelihood grows as α^(−n) while the spreads α vanish.
+
+    That outweighs the shrinking room for the unknowns and the spreads, unless they outnumber n.
+    """
+    y, ranges = problem.data.vector, [each.range for each in perturbations]
+    count = sum(prior.typical.size for prior in problem.unknowns.values())
+    can_vanish = bool(ranges) and all(np.all(r.low <= r.high * _NEAR_ZERO) for r in ranges)
+    if not can_vanish or len(y) < count + sum(len(r.low) for r in ranges):
+        return
+    fitted = np.concatenate(list(problem.response.at(problem.best).values()))
+    if np.abs(fitted[problem.data.positions] - y).max() <= _ROUNDING * np.abs(y).max():
+        raise ValueError(
+            "the noise is zero and the simulator matches y exactly, so the likelihood is "
+            "degenerate: it grows without bound as the embedded error vanishes. Give y some "
+            "noise, or fix the spread"
+        )
 
 
 def _with_room(setting: Setting) -> dict[str, Prior]:

@@ -24,7 +24,7 @@ from kohmodels.graphs.evaluation import evaluate
 from kohmodels.graphs.routines import Array
 from kohmodels.graphs.store import stored
 from kohmodels.graphs.trees import Tree, changed
-from kohmodels.polynomials import HERMITE
+from kohmodels.polynomials import are_normal
 from kohmodels.priors import OnVariance, Prior, Standardised
 from kohmodels.problem import Problem
 
@@ -104,7 +104,7 @@ def register_realised(
 
 def register_germ(families: Sequence[str], guide: tuple | None = None) -> Array:
     """Add the germ. Samplers see it whitened against the guide, a mean and a covariance."""
-    count, is_normal = len(families), np.array([family == HERMITE for family in families])
+    count, is_normal = len(families), are_normal(families)
     pm.modelcontext(None).add_coord("germ", np.arange(count))
     if guide is None and is_normal.all():
         return pm.Normal("embedding_germ", shape=count, dims="germ")

@@ -84,14 +84,11 @@ class Field(Embedding):
         zeros = np.zeros((count, len(terms)))
         prior = pm.Normal.dist(zeros, _SHAPE_SD)
         shape = register(setting.name("shape"), prior, dims=dims, centre=zeros, width=0.3)
-        basis, identity = Basis((HERMITE,) * count, np.eye(count, dtype=int)), np.eye(count)
-        own: dict[str, Any] = {
-            "frame": frame,
-            "order": self.order,
-            "shape": shape,
-            "length": self.length,
-        }
-        return FieldPerturbation(setting.links, basis, sd, identity, identity, allowed, **own)
+        basis, identity = Basis.linear([HERMITE] * count), np.eye(count)
+        constant = setting.links, basis, sd, identity, identity, allowed
+        return FieldPerturbation(
+            *constant, frame=frame, order=self.order, shape=shape, length=self.length
+        )
 
 
 @dataclass(frozen=True)

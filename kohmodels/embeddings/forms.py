@@ -69,7 +69,7 @@ class Gaussian(Embedding):
 
     def bind(self, setting: Setting) -> Perturbation:
         count = len(setting.labels)
-        basis, identity = _first_order(HERMITE, count), np.eye(count)
+        basis, identity = Basis.linear([HERMITE] * count), np.eye(count)
         if self.covariance is not None:
             return Perturbation(setting.links, basis, *self._from_covariance(setting), True)
         sd, allowed = setting.spread(reach=self.within)
@@ -108,7 +108,7 @@ class Uniform(Embedding):
     def bind(self, setting: Setting) -> Perturbation:
         count = len(setting.labels)
         sd, allowed = setting.spread("half_width", per_sd=np.sqrt(3), reach=1.0)
-        basis = _first_order(LEGENDRE, count)
+        basis = Basis.linear([LEGENDRE] * count)
         return Perturbation(setting.links, basis, sd, np.eye(count), np.eye(count), allowed)
 
 
@@ -169,10 +169,8 @@ class Chaos(Embedding):
 
         chosen = own
         if len(rows):
-            labels = [
-                f"{setting.labels[j]}: {term_label(basis.degrees[k])}"
-                for j, k in zip(rows, terms, strict=True)
-            ]
+            names = basis.labels
+            labels = [f"{setting.labels[j]}: {names[k]}" for j, k in zip(rows, terms, strict=True)]
             ratios = pm.Normal.dist(0, widths)
             dims = setting.dims("chaos_term", labels)
             chosen = directions(
@@ -196,15 +194,6 @@ def check_order(order: Any) -> int:
     if isinstance(order, bool) or not isinstance(order, int | np.integer) or order < 1:
         raise ValueError(f"order must be a whole number from 1 up, got {order!r}")
     return int(order)
-
-
-def term_label(degrees: np.ndarray) -> str:
-    """Name a basis term by its degree in each germ."""
-    return " ".join(map(str, degrees))
-
-
-def _first_order(family: str, count: int) -> Basis:
-    return Basis((family,) * count, np.eye(count, dtype=int))
 
 
 def _correlation_factor(setting: Setting) -> Array:

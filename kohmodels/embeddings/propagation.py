@@ -13,7 +13,7 @@ from kohmodels.embeddings.base import Perturbation
 from kohmodels.embeddings.categorical import Choice
 from kohmodels.graphs.routines import Array, namespace
 from kohmodels.graphs.trees import Tree, changed
-from kohmodels.polynomials import HERMITE, Projection
+from kohmodels.polynomials import HERMITE, Projection, are_normal
 from kohmodels.simulators import Response
 
 
@@ -201,7 +201,7 @@ def mixture(values: Sequence[Array], weights: Array) -> Array:
 
 def germs_from(normals: Array, families: Sequence[str]) -> Array:
     """Turn standard normals, with the germs along the last axis, into germs of these families."""
-    is_normal = np.array([family == HERMITE for family in families], dtype=bool)
+    is_normal = are_normal(families)
     return (
         normals if is_normal.all() else pt.where(is_normal, normals, pt.erf(normals / np.sqrt(2)))
     )

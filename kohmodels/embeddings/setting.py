@@ -76,7 +76,7 @@ class Setting:
     problem: Problem
     centres: Mapping[str, Array]  #: λ
     size: Mapping[int, float]  #: How large each output's error may be
-    alone: bool  #: Whether it is the model's only continuous embedding
+    alone: bool  #: Whether it is the model's only continuous embedding, or only categorical one
     only_error: bool  #: Whether nothing else, noise included, can explain a misfit
     sub_models: Sequence[Mapping[str, Any]]  #: The problem's own, then each Categorical's choices
     postpone: Callable[[Cut], None] | None = None  #: Takes over a cut spread, if λ comes later

@@ -18,7 +18,7 @@ from kohmodels.graphs.routines import Array
 from kohmodels.graphs.trees import Tree, changed
 from kohmodels.likelihoods.base import Likelihood, Propagated, Situation
 from kohmodels.observed import Query, Spread
-from kohmodels.polynomials import HERMITE, Projection
+from kohmodels.polynomials import Projection, are_normal
 
 _STEP = 1e-4  # In the germ, for slopes that only guide the sampler.
 
@@ -44,10 +44,10 @@ class JointGaussian(Likelihood):
         )
         expansion = propagation.expand(rule)
         term = Term("model_error", expansion.mean, factor=expansion.factor)
-        is_exact = propagation.degree == 1 and set(propagation.families) == {HERMITE}
+        is_normal = are_normal(propagation.families).all() and not propagation.embedded.choices
         alone = situation.others.independent and not situation.with_discrepancy
-        exact = Gaussian((*situation.others.terms, term)) if is_exact and alone else None
-        exact = None if propagation.embedded.choices else exact
+        is_exact = propagation.degree == 1 and is_normal and alone
+        exact = Gaussian((*situation.others.terms, term)) if is_exact else None
         return _Conditioned(propagation.embedded, situation.order, rule, term, exact, situation.y)
 
 
@@ -240,7 +240,7 @@ def _guide(situation: Situation) -> tuple[Array, Array]:
 def _gauss_newton(situation: Situation, germ: Array) -> tuple[Array, Array]:
     """Return the germ's mean and covariance given the data, were the simulator linear about it."""
     propagation = situation.propagation
-    sd = np.array([1.0 if family == HERMITE else np.sqrt(1 / 3) for family in propagation.families])
+    sd = np.where(are_normal(propagation.families), 1.0, np.sqrt(1 / 3))
     values, slopes = _linearise(propagation, germ, propagation.embedded.weights)
     term = Term("model_error", values - germ @ slopes, factor=sd[:, None] * slopes)
     latent = Gaussian((*situation.others.terms, term)).latent(situation.y)

@@ -42,7 +42,7 @@ class Marginal(Likelihood):
         require_variance(situation)
         propagation = situation.propagation
         rule = _rule(situation) if propagation.families else None
-        values = propagation.at(np.empty((1, 0)) if rule is None else rule.nodes)
+        values = propagation.at(_nodes(rule))
         law = Law(rule, tuple(values), propagation.embedded.weights)
         return _Exact(*marginal_moments(situation), law, propagation.expand(situation.projection))
 
@@ -113,7 +113,7 @@ class _Exact(Propagated):
         spread = super().spread(query)
         if not query.distribution:
             return spread
-        nodes = np.empty((1, 0)) if self.law.rule is None else self.law.rule.nodes
+        nodes = _nodes(self.law.rule)
         errors = [
             v - (query.centre + spread.mean).ravel() for v in self.propagation(query).at(nodes)
         ]
@@ -145,6 +145,11 @@ class _Density(Tree):
         return choose(curves, self.law.weights, normals((size,))) + pt.sqrt(self.noise) * normals(
             (size,)
         )
+
+
+def _nodes(rule: Pushforward | None) -> np.ndarray:
+    """With only choices there is no germ, and one run of each."""
+    return np.empty((1, 0)) if rule is None else rule.nodes
 
 
 def _rule(situation: Situation) -> Pushforward:

@@ -12,6 +12,11 @@ from kohmodels.graphs.routines import Array, namespace
 HERMITE, LEGENDRE = "hermite", "legendre"
 
 
+def are_normal(families: Sequence[str]) -> np.ndarray:
+    """Tell which germs are normal, and not uniform."""
+    return np.array([family == HERMITE for family in families], dtype=bool)
+
+
 def polynomials(family: str, order: int, points: Array) -> Array:
     """Return ψ₀ … ψ_order at the points, along a new last axis.
 
@@ -44,6 +49,16 @@ class Basis:
         """Return every term up to this order: the constant, the linear terms in turn, and so on."""
         rows = [row for degree in range(order + 1) for row in multi_indices(len(families), degree)]
         return cls(tuple(families), np.array(rows))
+
+    @classmethod
+    def linear(cls, families: Sequence[str]) -> "Basis":
+        """Return each germ's linear term, and no constant."""
+        return cls(tuple(families), np.eye(len(families), dtype=int))
+
+    @property
+    def labels(self) -> list[str]:
+        """Each term's name: its degree in each germ."""
+        return [" ".join(map(str, degrees)) for degrees in self.degrees]
 
     def __len__(self) -> int:
         return len(self.degrees)

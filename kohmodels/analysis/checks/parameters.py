@@ -43,7 +43,9 @@ class Unknown:
         found: list[Unknown] = []
         for name, prior in (_independent_priors(draws.model) | stated).items():
             is_nuisance = name not in stated and any(part in name for part in _OF_ERRORS)
-            if name in draws.posterior and not (is_nuisance and is_joint(prior)):
+            # A correlation or a probability may well lie at a bound, which no user can move.
+            is_exempt = is_nuisance and (is_joint(prior) or "embedding_dependence" in name)
+            if name in draws.posterior and not is_exempt:
                 found += cls._entries(name, prior, draws.posterior[name].to_numpy(), is_nuisance)
         return [each for each in found if np.ptp(each.draws)]
 
@@ -64,11 +66,12 @@ class Unknown:
 
 
 def _independent_priors(model: pm.Model) -> dict[str, Prior]:
-    free = set(model.free_RVs)
+    """A variable's coordinates may depend on other variables, though its stated prior does not."""
+    free, priors = set(model.free_RVs), {v.name: stated_prior(v) for v in model.free_RVs}
     return {
-        variable.name: Prior(stated_prior(variable))
-        for variable in model.free_RVs
-        if variable.dtype.startswith("float") and not free & set(ancestors(variable.owner.inputs))
+        name: Prior(prior)
+        for name, prior in priors.items()
+        if prior.dtype.startswith("float") and not free & set(ancestors(prior.owner.inputs))
     }
 
 

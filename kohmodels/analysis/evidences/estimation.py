@@ -81,15 +81,21 @@ def evidence(
     if draws is not None and not (isinstance(draws, Integral) and draws >= FEWEST_EFFECTIVE):
         raise ValueError(f"draws must be a whole number, {FEWEST_EFFECTIVE} or more; got {draws!r}")
     require_evidence(model)
-    integrand = Integrand(model, None if idata is None else Draws.read(model, idata))
+    fit = None if idata is None else Draws.read(model, idata)
+    integrand = Integrand(model, fit)
     if not model.free_RVs:
         estimate = Estimate(float(evaluate([model.logp()])[0]), 0.0)
     else:
         options: dict = {} if draws is None else {"draws": int(draws)}
         estimate = estimator(integrand, np.random.default_rng(random_seed), **options)
     doubts = estimate.doubts + doubts_of_priors(model)
-    if idata is not None and model.free_RVs and estimator not in _FROM_THE_PRIOR:
-        doubts += _doubts_of_fit(integrand, Mixing.of(Draws.read(model, idata), idata))
+    if (
+        fit is not None
+        and idata is not None
+        and model.free_RVs
+        and estimator not in _FROM_THE_PRIOR
+    ):
+        doubts += _doubts_of_fit(integrand, Mixing.of(fit, idata))
     result = Evidence(estimate.log, estimate.error, method, doubts, sorted_observations(model))
     if doubts:
         warnings.warn(repr(result), EvidenceWarning, stacklevel=2)
