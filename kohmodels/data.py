@@ -140,6 +140,16 @@ def columns_of(table: Any, labels: Labels, what: str) -> dict[Hashable, Any]:
     return aligned({name: table[name] for name in table}, labels, what)
 
 
+def require_labels(names: Sequence[Hashable], what: str) -> None:
+    """Refuse several columns whose names a sampler could not label its draws with."""
+    is_mixed = len({isinstance(name, str) for name in names}) > 1
+    if len(names) > 1 and (is_mixed or any(isinstance(name, tuple) for name in names)):
+        raise ValueError(
+            f"{what} has the columns {list(names)}, but a fit cannot be labelled with tuples, or "
+            "with a mix of text and numbers. Give each column a string as its name"
+        )
+
+
 def vectors(columns: Mapping[Hashable, Any], what: str) -> np.ndarray:
     """Return some columns of numbers side by side."""
     arrays = {name: numbers(c, f"{what}[{name!r}]") for name, c in columns.items()}
@@ -301,6 +311,7 @@ class Observations:
         if is_table(y):
             columns = columns_of(y, labels, "y")
             values, outputs = vectors(columns, "y"), tuple(columns)
+            require_labels(outputs, "y")
         else:
             values = np.atleast_1d(numbers(aligned(y, labels, "y"), "y"))
             if values.ndim > 2:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kohmodels.data import Inputs, Observations
+from kohmodels.data import Inputs, Observations, require_labels
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +32,7 @@ class Frame:
             )
         varying = spans > 0
         inputs = tuple(name for name, varies in zip(names, varying, strict=True) if varies)
+        require_labels(inputs, "x")
         return cls(inputs, (points.min(axis=0) + spans / 2)[varying], spans[varying])
 
     def points(self, x: Inputs) -> np.ndarray:

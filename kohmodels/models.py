@@ -38,6 +38,7 @@ _IMPROPER = (
     "the embedded error can explain every observation, so a Jeffreys prior on the noise makes the "
     "posterior improper at 0. Check that noise_sd stays clear of 0, or use a proper one"
 )
+_EXACT = 2e-6  # A misfit of this share of y's sd is as small as the pilot resolves.
 
 
 def no_discrepancy(problem: Problem) -> pm.Model:
@@ -97,6 +98,7 @@ def model(
     """
     discrepancy, embeddings = _sorted(problem, parts, likelihood, order)
     data, pilot = problem.data, problem.pilot
+    _warn_of_exact_fit(problem)
     size = problem.error_size
     coords = {"output": data.names(list(data.rows))} if data.outputs else {}
     chosen = likelihood or MarginalGaussian()
@@ -177,6 +179,20 @@ def _sorted(
             "so the likelihood is degenerate. Add a discrepancy or an embedding, or some noise"
         )
     return next(iter(discrepancies), None), embeddings
+
+
+def _warn_of_exact_fit(problem: Problem) -> None:
+    """With more observations than unknowns, the likelihood then grows without bound as σ → 0."""
+    data, unknowns = problem.data, sum(prior.typical.size for prior in problem.unknowns.values())
+    for k, rows in data.rows.items():
+        is_exact = problem.pilot.misfit[k] <= _EXACT * data.spread[k] and len(rows) > unknowns
+        if is_exact and problem.noise[k] is None:
+            warnings.warn(
+                f"the simulator can match {data.names([k])[0]!r} exactly, so the inferred noise "
+                "falls towards 0 and samplers diverge. State it, as in km.Problem(..., noise=0.01)",
+                UserWarning,
+                stacklevel=4,
+            )
 
 
 def _facts(

@@ -17,6 +17,7 @@ import pymc as pm
 
 from kohmodels.data import Observations
 from kohmodels.graphs.store import STORE
+from kohmodels.kernels import Kernel
 from kohmodels.priors import is_prior
 from kohmodels.problem import Problem
 from kohmodels.simulators.failures import probing
@@ -87,25 +88,32 @@ def facts_of(what: str, value: Any) -> Facts:
     """Describe a kernel, an embedding or a likelihood by its class and its arguments."""
     if value is None or is_prior(value):
         return {what: None}
-    if is_dataclass(value) and not isinstance(value, type):
-        given = {each.name: getattr(value, each.name) for each in fields(value) if each.init}
-        if "scale" in given:
-            given["scale"] = given["scale"] or "linear"
-        if given.get("inputs") is None:  # The default may be the very columns that another names.
-            given.pop("inputs", None)
-        return {what: type(value).__name__} | facts_of(what, given)
-    if isinstance(value, tuple) and all(map(is_dataclass, value)):
-        return {f"the number of {what}": len(value)} | facts_of(what, dict(enumerate(value, 1)))
     if isinstance(value, Mapping):
         each = [facts_of(f"{what}.{key}", item) for key, item in value.items()]
         return {key: fact for facts in each for key, fact in facts.items()}
-    if isinstance(value, str | tuple):
-        return {what: value if isinstance(value, str) else ", ".join(map(str, value))}
-    if isinstance(value, Real | np.bool_ | list | np.ndarray):
-        values = np.asarray(value)
-        if values.dtype.kind in "biuf":
-            return {what: float(values.item()) if values.size == 1 else digest(values)}
-    return {what: type(value).__name__} if not callable(value) else {}
+    if isinstance(value, list | tuple):
+        if value and all(isinstance(item, Real) for item in value):
+            return facts_of(what, np.array(value, dtype=float))
+        return {f"the number of {what}": len(value)} | facts_of(what, dict(enumerate(value, 1)))
+    if isinstance(value, Real | np.bool_ | np.ndarray) and np.asarray(value).dtype.kind in "biuf":
+        values = np.asarray(value, dtype=float)
+        return {what: values.item() if values.size == 1 else digest(values)}
+    if isinstance(value, str):
+        return {what: value}
+    if callable(value) and not isinstance(value, Kernel):
+        return {}
+    return {what: type(value).__name__} | facts_of(what, _arguments(value))
+
+
+def _arguments(part: Any) -> dict[str, Any]:
+    """Return a dataclass's arguments, without telling a default from its explicit form."""
+    names = [each.name for each in fields(part) if each.init] if is_dataclass(part) else []
+    given = {name: getattr(part, name) for name in names}
+    if given.get("scale", "") is None:
+        given["scale"] = "linear"
+    if given.get("inputs") is None:
+        given.pop("inputs", None)
+    return given
 
 
 def digest(values: np.ndarray) -> list[float]:

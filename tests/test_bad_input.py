@@ -91,6 +91,8 @@ def anything(x, **parameters):
         ({"y": None}, "y must hold the measurements"),
         ({"y": [1, 2, "n/a", 4, 5, 6]}, "y must hold .* 'n/a'"),
         ({"y": {"a": Y, "b": Y[:3]}}, r"columns of y .*'b': \(3,\).*NaN"),
+        ({"y": {("a", 1): Y, ("a", 2): Y}}, "y has the columns .* a string"),
+        ({"y": {"a": Y, 2: Y}}, r"y has the columns \['a', 2\]"),
         ({"y": 1e200 * Y}, r"y is of size 1e\+201"),
         ({"x": labelled(X), "y": labelled(Y).assign_coords(site=X)}, "index of y differs"),
         ({"simulator": lambda x, theta: theta * x * 1j}, "complex numbers"),
@@ -112,6 +114,14 @@ def anything(x, **parameters):
 def test_a_bad_problem_is_refused_by_name(change, message):
     with pytest.raises((TypeError, ValueError), match=message):
         problem(**change)
+
+
+def test_an_exact_fit_draws_a_warning_unless_the_noise_is_stated(recwarn):
+    with pytest.warns(UserWarning, match="match 'y' exactly.*noise="):
+        km.no_discrepancy(problem(y=np.zeros(6), noise=None))
+    km.no_discrepancy(problem(y=np.zeros(6)))
+    km.no_discrepancy(problem(x=[1], y=[2], noise=None))
+    assert not recwarn
 
 
 def test_an_input_with_decimal_commas_is_not_dropped_from_the_discrepancy():
@@ -275,6 +285,23 @@ def test_a_saved_fit_serves_the_same_model_however_it_is_built(plain, tmp_path):
     )
     for twin in (rebuilt, model.copy(), pm.do(model, {"theta": 2.0}), pm.observe(model, {"y": Y})):
         xr.testing.assert_allclose(km.variance_budget(twin, fit.sel(chain=0, draw=[1])), expected)
+
+
+def test_a_surrogate_may_be_fitted_again_but_not_to_another_simulator():
+    def build(factor, order):
+        runs = pd.DataFrame({"theta": np.repeat(np.linspace(1, 3, 9), 6), "t": np.tile(X, 9)})
+        runs["out"] = factor * runs["t"] * np.exp(runs["theta"] / 3)
+        surrogate = km.surrogates.polynomial(
+            runs, parameters="theta", inputs="t", outputs="out", order=order
+        )
+        priors = {"theta": pm.Uniform.dist(1, 3)}
+        return km.no_discrepancy(problem(simulator=surrogate, priors=priors))
+
+    fit = fit_of(build(1, 3))
+    found = km.variance_budget(build(1, 2), fit)["mean"]
+    np.testing.assert_allclose(found, X * np.exp(2 / 3), atol=0.5)
+    with pytest.raises(ValueError, match="simulator gave other values"):
+        km.predict(build(1.1, 3), fit)
 
 
 def test_a_fit_of_another_release_is_compared_on_what_both_state(model):

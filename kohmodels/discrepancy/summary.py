@@ -11,7 +11,7 @@ def summary(assembly: Assembly, rho: Any) -> Facts:
     data, domain = assembly.data, assembly.domain
     facts = facts_of("kernel", assembly.kernel) | facts_of("rho", rho)
     if len(data.x.numeric()) > 1:
-        facts |= facts_of("δ's inputs", domain.inputs)
+        facts["δ's inputs"] = ", ".join(map(str, domain.inputs))
     if domain.weights:
         places = data.x.points(domain.inputs)
         for number, weight in enumerate(domain.weights, 1):
