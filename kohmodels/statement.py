@@ -77,8 +77,8 @@ def record(
     run = None
     if problem is not None:
         facts["the unknown parameters"] = ", ".join(sorted(problem.unknowns))
-        values = {k: value.tolist() for k, value in problem.pilot.values.items()}
-        run = {"parameters": values, "outputs": digest(_simulated(problem, values))}
+        best = {k: value.tolist() for k, value in problem.pilot.values.items()}
+        run = {"parameters": best, "outputs": digest(_simulated(problem, best))}
     store = _checksum(pm.modelcontext(None).root[STORE].get_value(borrow=True))
     text = json.dumps({"facts": facts, "run": run, "store": store})
     pm.Data(name + SUFFIX, np.frombuffer(text.encode(), np.uint8).copy())

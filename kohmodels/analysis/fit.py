@@ -176,7 +176,7 @@ def _require_own_data(model: pm.Model) -> None:
         codes = constants.get(name + SUFFIX)
         if codes is not None and not any(map(Statement.read(codes).holds_for, stores)):
             change = f"pm.set_data has changed the model's {STORE!r}"
-        elif not np.array_equal(observations.get(name), own):
+        elif not np.array_equal(observations.get(name, ()), own):
             change = f"pm.observe has given the model other values of {name!r}"
         else:
             continue
@@ -188,7 +188,8 @@ def _require_own_data(model: pm.Model) -> None:
 
 def _other_data(model: pm.Model, idata: xr.DataTree) -> str | None:
     """Compare the model with what the sampler recorded of its own. A hand-made fit has nothing."""
-    seen, theirs = (idata.children.get(group, {}) for group in ("observed_data", "constant_data"))
+    seen: Any = idata.children.get("observed_data", {})
+    theirs: Any = idata.children.get("constant_data", {})
     for name, values in observations_of(model).items():
         if name in seen and not are_close(seen[name], values):
             return "it was fitted to other observations"

@@ -23,9 +23,10 @@ def checked_rho(spec: Any) -> Any:
     if spec is None:
         return None
     if isinstance(spec, Real | np.ndarray) and not isinstance(spec, bool):
-        if np.ndim(spec) or np.asarray(spec).dtype.kind not in "iuf" or not np.isfinite(spec):
+        value = np.asarray(spec)
+        if value.ndim or value.dtype.kind not in "iuf" or not np.isfinite(value):
             raise ValueError(f"rho must be one finite number, or a scalar prior; got {spec!r}")
-        return float(spec)
+        return float(value)
     if Prior.checked(spec, "rho").shape != ():
         raise ValueError("rho must be a scalar prior. Each output gets its own ρ from it")
     return spec
