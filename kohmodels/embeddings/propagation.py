@@ -173,7 +173,7 @@ class Restricted(Propagation):
     count: int = 0
 
     @classmethod
-    def of(
+    def given(
         cls, whole: Propagation, informed: np.ndarray, mean: Array, root: Array = None
     ) -> "Restricted":
         """The `informed` germs are `mean`, or N(mean, root · rootᵀ). The rest must be normal."""

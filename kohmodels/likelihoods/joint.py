@@ -69,7 +69,7 @@ class _Conditioned(Propagated):
         if self.exact is not None and propagation.degree > 1:
             germ = self.exact.latent(self.y)
             root = pt.linalg.cholesky(germ.covariance)
-            return self._over_germs(query, Restricted.of(propagation, shared, germ.mean, root))
+            return self._over_germs(query, Restricted.given(propagation, shared, germ.mean, root))
         rule = self.projection_at(query, propagation)
         rule = self.projection if shared.all() and self.projection.order > rule.order else rule
         expansion, degrees = propagation.expand(rule), rule.basis.degrees
@@ -144,7 +144,7 @@ class _Latent(Propagated):
         """A Field may need more germs at the new points, of which the data say nothing."""
         whole = self.propagation(query)
         shared = whole.embedded.shared_with(self.embedded)
-        rest = Restricted.of(whole, shared, self.germ)
+        rest = Restricted.given(whole, shared, self.germ)
         count = len(rest.families)
         if query.normals is not None:
             curves = rest.at(query.normals((1, count)) if count else np.empty((1, 0)))
