@@ -265,11 +265,10 @@ STRUCTURES = {
     "inputs": lambda: two_inputs(km.kernels.Matern32)[2],
     "outputs": lambda: several_outputs()[2],
 }
-UNMERGED = pytest.mark.xfail(strict=True, reason="slicing by output is rewritten in one copy only")
 
 
 @pytest.mark.parametrize(
-    "name", ["dense", "paper", "replicates", pytest.param("outputs", marks=UNMERGED)]
+    "name", ["dense", "paper", "replicates", "outputs"]
 )
 def test_the_samplers_density_is_free_of_leave_one_out_terms(name):
     """Built as nutpie builds it. The terms leave the graph through the op called `finite`."""
@@ -378,7 +377,7 @@ def test_contradictory_constraints_are_refused_by_name(pair):
     ("build", "message"),
     [
         (lambda: km.Value(at=0), "either equals"),
-        (lambda: km.Value(equals=0), "give at="),
+        (lambda: km.Value(equals=0), "either at="),
         (lambda: km.Slope(at=0, lower=1, upper=0), "swapped"),
         (lambda: km.Slope(at=[0, 1, 2], lower=[0, 0], upper=[1, 1, 1]), "one for each"),
         (lambda: km.Slope(at=0, lower="none"), "lower= of Slope"),
