@@ -267,7 +267,7 @@ class TestNumerics:
         x = np.linspace(0, 1, sites.MOST_SITES + 1)
         problem = km.Problem(simple_machine.simulator, x, 0.1 * normals(len(x)), THETA, 0.1)
         model = km.gp_discrepancy(problem, km.kernels.SquaredExponential(0.01))
-        for length, piled in [(1.05 * sites.shortest_length(1.0), True), (0.3, False)]:
+        for length, piled in [(1.05 * sites.shortest_length(1), True), (0.3, False)]:
             # Chains that disagree spare the test the costly pass over the residuals.
             fit = fit_of(theta=np.arange(20.0), discrepancy_length=np.full(20, length))
             assert ("shortest_length" in found(model, fit)) == piled

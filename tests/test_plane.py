@@ -23,6 +23,13 @@ def model():
     return km.gp_discrepancy(problem, km.kernels.SquaredExponential(0.7))
 
 
+@pytest.fixture(scope="module")
+def pinned():
+    problem = km.Problem(lambda x, theta: theta * x[:, 0], X, Y, {"theta": pm.Normal.dist()}, 0.1)
+    pins = [km.Value([[0, 30], [3, 70]], equals=0), km.Slope([[1, 20]], along=1, equals=0)]
+    return km.gp_discrepancy(problem, km.kernels.SquaredExponential(0.7), pins)
+
+
 def dense(points, length=LENGTH):
     matrix = covariance(*[functionals(points)] * 2, 0.7, length)
     return matrix + np.diag(0.01 * (np.arange(len(points)) < len(X)))
@@ -38,11 +45,24 @@ def test_the_density_and_its_terms(model):
     np.testing.assert_allclose(pointwise(model, **VALUES), expected, atol=1e-6)
 
 
-def test_the_gradient(model):
-    point, step = model.initial_point(), 1e-4
+@pytest.mark.parametrize("length", [[0.02, 0.5], [0.4, 9.0], [50.0, 6.0], [1e3, 1e5]])
+def test_pins_at_every_length(pinned, length):
+    rows = functionals([[0.0, 30.0], [3.0, 70.0]]) + functionals([[1.0, 20.0]], 1, 1)
+    everything = rows + functionals(X)
+    joint = covariance(everything, everything, 0.7, np.array(length))
+    joint[:3, :3] *= 1 + 1e-12 * np.eye(3)
+    mean, left = conditional(joint, np.zeros(3))
+    expected = normal_logpdf(Y - 0.9 * X[:, 0], mean, left + 0.01 * np.eye(len(X)))
+    found = log_likelihood(pinned, theta=0.9, discrepancy_length=length)
+    assert found == pytest.approx(expected, abs=1e-4, rel=1e-8)
+
+
+@pytest.mark.parametrize("shift", [-3.0, 0.0, 1.0])
+def test_the_gradient(pinned, shift):
+    model, point, step = pinned, pinned.initial_point(), 1e-3
     logp, slope = (model.compile_fn(f, mode=UNCOMPILED) for f in (model.logp(), model.dlogp()))
     name = model.value_vars[1].name
-    point[name] = point[name] + 1
+    point[name] = point[name] + shift
     differences = [
         (logp(point | {name: point[name] + move}) - logp(point | {name: point[name] - move})) / 2
         for move in step * np.eye(2)

@@ -18,7 +18,7 @@ from kohmodels.discrepancy.process import Process
 from kohmodels.discrepancy.sites import MOST_SITES, Sites, shortest_length
 from kohmodels.graphs.routines import Array
 from kohmodels.graphs.store import stored
-from kohmodels.kernels import Kernel
+from kohmodels.kernels import Kernel, SquaredExponential
 from kohmodels.kernels.functionals import functionals
 from kohmodels.kernels.scales import Scales
 
@@ -131,11 +131,14 @@ class Assembly:
     def _check_size(self, count: int, dense: bool) -> None:
         if count <= MOST_SITES:
             return
-        shortest = shortest_length(self.domain.spans[0])
-        if dense or len(self.domain.inputs) > 1 or not self.kernel.is_resolved_above(shortest):
+        inputs = len(self.domain.inputs)
+        shortest = shortest_length(inputs) * self.domain.spans
+        smooth = inputs == 1 or (inputs == 2 and isinstance(self.kernel, SquaredExponential))
+        if dense or not smooth or not self.kernel.is_resolved_above(shortest):
             raise ValueError(
                 f"δ at {count} distinct points needs a dense covariance of {8e-9 * count**2:.1f} "
-                f"GB, and the limit is {MOST_SITES} points. A squared exponential of one input "
-                f"has no limit while its length exceeds {shortest:.3g}. Otherwise round x, so "
+                f"GB, and the limit is {MOST_SITES} points. A squared exponential has no limit "
+                f"while its length exceeds 1/{1 / shortest_length(1):.0f} of the range of one "
+                f"input, or 1/{1 / shortest_length(2):.0f} of those of two. Otherwise round x, so "
                 "that points become replicates"
             )

@@ -145,10 +145,8 @@ class Process(Tree):
         self, merged: "_Merged", kept: Array, count: int, brief: bool = False
     ) -> Conditioned:
         """Condition the kept functionals on the data."""
-        table, basis, too_many = self.sites.standing_for(self.kernel, kept, merged.diagonal)
-        covariance = self.kernel.block(table)
-        data = condition(merged.residuals, covariance, count, merged.diagonal, basis, brief=brief)
-        return data._replace(logdet=data.logdet + too_many)
+        seen = merged.residuals, merged.diagonal
+        return self.sites.condition(self.kernel, *seen, kept, count, brief)
 
     def _given_known(self, data: Conditioned, others: int = 0) -> tuple[Conditioned, Array, Array]:
         """Condition on the constrained values too. Return y's log determinant and Gram matrix."""

@@ -14,6 +14,7 @@ from kohmodels.gaussian import chebyshev, planes
 from kohmodels.gaussian.lapack import (
     add,
     cholesky,
+    diagonal,
     inner,
     invert,
     low_rank_root,
@@ -25,7 +26,7 @@ from kohmodels.gaussian.lapack import (
 from kohmodels.graphs.routines import Array, Matrix, Vector, helper, is_unused, or_zeros, routine
 
 _NONE = np.empty(0)
-_Results = tuple[float, Matrix, Matrix, Matrix, Matrix, Vector, Matrix, Matrix]
+Results = tuple[float, Matrix, Matrix, Matrix, Matrix, Vector, Matrix, Matrix]
 
 
 class Basis(NamedTuple):
@@ -43,9 +44,6 @@ class Basis(NamedTuple):
     def draw(self, mean: Array, covariance: Array, scale: Array, normals: Array) -> Array:
         """Return Φ g for g ~ N(mean, covariance), which may be singular at this scale."""
         return self.moments(_draw(mean, covariance, scale, normals), np.empty((0, 0)))[0][0]
-
-
-_DENSE = Basis()
 
 
 class Conditioned(NamedTuple):
@@ -66,13 +64,12 @@ def condition(
     covariance: Array,
     kept: int,
     noise: Array = _NONE,
-    basis: Basis = _DENSE,
+    t: Array = _NONE,
     *,
     brief: bool = False,
 ) -> Conditioned:
     """Condition on each row of `residuals`. With `brief`, only the first four results are set."""
-    solve = _condition if basis.t.ndim == 1 else _condition_on_plane
-    return Conditioned(*solve(residuals, covariance, noise, *basis, kept, int(brief)))
+    return Conditioned(*_condition(residuals, covariance, noise, t, kept, int(brief)))
 
 
 def log_density(logdet: Array, quadratic: Array, size: Array) -> Array:
@@ -81,7 +78,8 @@ def log_density(logdet: Array, quadratic: Array, size: Array) -> Array:
 
 
 @helper
-def _dense(residuals: Matrix, covariance: Matrix, noise: Vector, brief: int) -> tuple:
+def dense(residuals: Matrix, covariance: Matrix, noise: Vector, brief: int) -> tuple:
+    """Condition where Φ is the identity."""
     count, size = residuals.shape
     total = len(covariance)
     factor = part(covariance, 0, size, 0, size)
@@ -108,39 +106,55 @@ def _dense(residuals: Matrix, covariance: Matrix, noise: Vector, brief: int) -> 
 
 
 @helper
-def _in_basis(
-    residuals: Matrix,
-    covariance: Matrix,
-    noise: Vector,
-    t: Array,
-    across: int,
-    kept: int,
-    brief: int,
-) -> tuple:
-    """Write (g, v) = Fᵀw with w ~ N(0, I), and regress on w, whose dimension is the rank of K."""
-    count, size = residuals.shape
-    total = len(covariance)
-    nodes = total - kept
-    root = low_rank_root(covariance, _diagonal(covariance))
-    rank = len(root)
-
-    logdet, inverse_noise = 0.0, np.empty(size)
-    last, last_log = np.nan, np.nan
-    for i in range(size):
+def inverted(noise: Vector) -> tuple[float, Vector]:
+    """Return Σ log d and 1 / d. A run of equal variances takes one logarithm."""
+    logdet, inverse, last, last_log = 0.0, np.empty(len(noise)), np.nan, np.nan
+    for i in range(len(noise)):
         if noise[i] != last:
             last, last_log = noise[i], np.log(noise[i])
         logdet += last_log
-    for i in range(size):
-        inverse_noise[i] = 1 / noise[i]
+    for i in range(len(noise)):
+        inverse[i] = 1 / noise[i]
+    return logdet, inverse
 
-    # `series` holds w's loadings on the basis: Chebyshev's for one input, and Lagrange's for two.
-    if t.ndim == 1:
-        basis_gram, sums = chebyshev.project(t, inverse_noise, residuals, nodes)
-        transform = chebyshev.to_coefficients(nodes)
-        series = inner(transform, part(root, 0, rank, 0, nodes))
-    else:
-        basis_gram, sums = planes.project(t, inverse_noise, residuals, nodes // across, across)
-        series = part(root, 0, rank, 0, nodes).T.copy()
+
+@helper
+def weigh(
+    residuals: Matrix, inverse_noise: Vector, means: Matrix, fitted: Matrix, variance: Vector
+) -> Matrix:
+    """Turn a regression's fits into the weights, and its variance into the precision, in place.
+
+    Return the Gram matrix, as the misfit plus the prior's penalty on the standard normals' `means`.
+    That sum avoids the cancellation in Woodbury's formula.
+    """
+    count, size = residuals.shape
+    misfit = np.empty((count, size))
+    for c in range(len(fitted)):
+        if c < count:
+            for i in range(size):
+                fitted[c, i] = misfit[c, i] = residuals[c, i] - fitted[c, i]
+        for i in range(size):
+            fitted[c, i] *= inverse_noise[i]
+    for i in range(size):
+        variance[i] = inverse_noise[i] * (1 - inverse_noise[i] * variance[i])
+    gram = inner(means, means)
+    add(gram, 0, 0, 1.0, inner(misfit, fitted[:count]))
+    return gram
+
+
+@helper
+def _in_basis(
+    residuals: Matrix, covariance: Matrix, noise: Vector, t: Vector, kept: int, brief: int
+) -> tuple:
+    """Write (g, v) = Fᵀw with w ~ N(0, I), and regress on w, whose dimension is the rank of K."""
+    count, nodes = len(residuals), len(covariance) - kept
+    root = low_rank_root(covariance, diagonal(covariance))
+    rank = len(root)
+
+    logdet, inverse_noise = inverted(noise)
+    basis_gram, sums = chebyshev.project(t, inverse_noise, residuals, nodes)
+    transform = chebyshev.to_coefficients(nodes)
+    series = inner(transform, part(root, 0, rank, 0, nodes))  # w's loadings on the polynomials.
     factor = outer(series, times(basis_gram, series))
     for i in range(rank):
         factor[i, i] += 1.0
@@ -161,61 +175,30 @@ def _in_basis(
     if not brief:
         add(coefficients, count, 0, 1.0, inner(on_kept, series))
         spread = inner(series, series)
-    if t.ndim == 1:
-        weights, precision = chebyshev.expand(t, coefficients, spread)
-    else:
-        weights, precision = planes.expand(t, coefficients, spread, across)
-
-    # Summing the misfit and the prior's penalty avoids the cancellation in Woodbury's formula.
-    misfit = np.empty((count, size))
-    for c in range(len(weights)):
-        if c < count:
-            for i in range(size):
-                weights[c, i] = misfit[c, i] = residuals[c, i] - weights[c, i]
-        for i in range(size):
-            weights[c, i] *= inverse_noise[i]
+    weights, precision = chebyshev.expand(t, coefficients, spread)
     solve_triangular(factor, whitened, True)
-    gram = inner(whitened, whitened)
-    add(gram, 0, 0, 1.0, inner(misfit, weights[:count]))
+    gram = weigh(residuals, inverse_noise, whitened, weights, precision)
     if brief:
         return logdet, gram, shift, remaining, weights, precision, spread, spread.copy()
 
-    for i in range(size):
-        precision[i] = inverse_noise[i] * (1 - inverse_noise[i] * precision[i])
     node_weights = times(coefficients, basis_gram)
     for c in range(count):
         for k in range(nodes):
             node_weights[c, k] = sums[c, k] - node_weights[c, k]
     explained = times(basis_gram, series)
     add(basis_gram, 0, 0, -1.0, inner(explained, explained))
-    if t.ndim == 1:
-        basis_gram = outer(transform, times(basis_gram, transform))
-        node_weights = times(node_weights, transform)
+    basis_gram = outer(transform, times(basis_gram, transform))
+    node_weights = times(node_weights, transform)
     return logdet, gram, shift, remaining, weights, precision, node_weights, basis_gram
 
 
 @routine
 def _condition(
-    residuals: Matrix, covariance: Matrix, noise: Vector, t: Vector, _: float, kept: int, brief: int
-) -> _Results:
+    residuals: Matrix, covariance: Matrix, noise: Vector, t: Vector, kept: int, brief: int
+) -> Results:
     if len(covariance) - kept == residuals.shape[1]:
-        return _dense(residuals, covariance, noise, brief)
-    return _in_basis(residuals, covariance, noise, t, 1, kept, brief)
-
-
-@routine
-def _condition_on_plane(
-    residuals: Matrix,
-    covariance: Matrix,
-    noise: Vector,
-    t: Matrix,
-    across: float,
-    kept: int,
-    brief: int,
-) -> _Results:
-    if len(covariance) - kept == residuals.shape[1]:
-        return _dense(residuals, covariance, noise, brief)
-    return _in_basis(residuals, covariance, noise, t, int(across), kept, brief)
+        return dense(residuals, covariance, noise, brief)
+    return _in_basis(residuals, covariance, noise, t, kept, brief)
 
 
 @routine
@@ -267,13 +250,13 @@ def _condition_adjoint(
 
 
 @_condition.pullback
-@_condition_on_plane.pullback
-def _(inputs: Sequence, outputs: Sequence, cotangents: Sequence) -> list:
+def pull_back(inputs: Sequence, outputs: Sequence, cotangents: Sequence) -> list:
+    """Return the gradients of a routine whose first inputs are r, K and d."""
     assert all(map(is_unused, cotangents[4:])), "only the first four results have gradients"
     bars = or_zeros(cotangents[:4], outputs[:4])
     residuals_bar, covariance_bar, noise_bar = _condition_adjoint(*outputs[4:], *bars)
     noiseless = inputs[2].type.shape == (0,)
-    return [residuals_bar, covariance_bar, None if noiseless else noise_bar, *[None] * 4]
+    return [residuals_bar, covariance_bar, None if noiseless else noise_bar, *[None] * len(inputs[3:])]
 
 
 @routine
@@ -288,18 +271,10 @@ def _draw(mean: Vector, covariance: Matrix, scale: Vector, normals: Vector) -> M
     return values
 
 
-@helper
-def _diagonal(matrix: Matrix) -> Vector:
-    entries = np.empty(len(matrix))
-    for i in range(len(matrix)):
-        entries[i] = matrix[i, i]
-    return entries
-
-
 @routine
 def _on_line(means: Matrix, covariance: Matrix, t: Vector) -> tuple[Matrix, Vector]:
     if len(t) in (0, means.shape[1]):
-        return means.copy(), _diagonal(covariance)
+        return means.copy(), diagonal(covariance)
     transform, spread = chebyshev.to_coefficients(means.shape[1]), covariance.copy()
     if len(spread):
         spread = inner(times(transform, spread), transform)
@@ -309,5 +284,11 @@ def _on_line(means: Matrix, covariance: Matrix, t: Vector) -> tuple[Matrix, Vect
 @routine
 def _on_plane(means: Matrix, covariance: Matrix, t: Matrix, across: float) -> tuple[Matrix, Vector]:
     if len(t) == means.shape[1]:
-        return means.copy(), _diagonal(covariance)
-    return planes.expand(t, means, covariance, int(across))
+        return means.copy(), diagonal(covariance)
+    columns = int(across)
+    pairs = np.empty((means.shape[1], 2))
+    for k in range(len(pairs)):
+        pairs[k, 0], pairs[k, 1] = k // columns, k % columns
+    first = chebyshev.to_coefficients(len(pairs) // columns).T.copy()
+    second = chebyshev.to_coefficients(columns).T.copy()
+    return planes.expand(t, means, covariance, first, second, pairs)

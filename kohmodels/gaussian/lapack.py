@@ -23,8 +23,9 @@ _dgemm = _bind("blas", "dgemm", 13)
 _dtrsm = _bind("blas", "dtrsm", 11)
 _dpotrf = _bind("lapack", "dpotrf", 5)
 _dpotri = _bind("lapack", "dpotri", 5)
+_dsyev = _bind("lapack", "dsyev", 9)
 
-_NO, _TRANSPOSE, _LEFT, _UPPER = b"NTLU"
+_NO, _TRANSPOSE, _LEFT, _UPPER, _VECTORS = b"NTLUV"
 
 # Below these sizes plain loops beat the library's set-up, and wake none of its threads.
 _SMALL_ORDER, _FEW_PRODUCTS = 32, 600
@@ -143,6 +144,28 @@ def invert(factor: Matrix) -> Matrix:
         for j in range(i):
             factor[j, i] = factor[i, j]
     return factor
+
+
+@helper
+def eigen(matrix: Matrix) -> Vector:
+    """Overwrite a symmetric matrix with its eigenvectors, as rows. Return the values, rising."""
+    n = len(matrix)
+    values, work, order = np.empty(n), np.empty(40 * n + 1), _ref(np.int32(max(n, 1)))
+    _dsyev(
+        _ref(np.uint8(_VECTORS)), _ref(np.uint8(_UPPER)), _ref(np.int32(n)), matrix.ctypes.data,
+        order, values.ctypes.data, work.ctypes.data, _ref(np.int32(len(work))), _ref(np.int32(0)),
+    )  # fmt: skip
+    work[0] = 0.0  # An address alone would not keep the array alive through the call.
+    return values
+
+
+@helper
+def diagonal(matrix: Matrix) -> Vector:
+    """Return a copy of the diagonal."""
+    entries = np.empty(len(matrix))
+    for i in range(len(matrix)):
+        entries[i] = matrix[i, i]
+    return entries
 
 
 @helper

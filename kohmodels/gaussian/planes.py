@@ -1,50 +1,62 @@
-"""Interpolation on [−1, 1]² from a grid of Chebyshev nodes: the fixed basis for two inputs.
+"""Sums over points in [−1, 1]², for a basis of products of polynomials.
 
-Node (a, b) is number a × across + b, and its basis function is L_a(t₁) L_b(t₂), with L a Lagrange
-polynomial. A product of two of these has twice the degree, so every sum over the points that the
-Gram matrix needs lies in one small table of moments.
+Basis function k is f_a(t₁) g_b(t₂), where (a, b) is row k of `pairs`, and the rows of `first` and
+`second` are the Chebyshev coefficients of f and g. A product of two such functions has twice the
+degree, so every sum that the Gram matrix needs lies in one small table of moments.
 """
 
 import numpy as np
 
 from kohmodels.gaussian.chebyshev import nodes, to_coefficients
 from kohmodels.gaussian.lapack import inner, outer, times
-from kohmodels.graphs.routines import Matrix, Vector, helper
+from kohmodels.graphs.routines import Matrix, Vector, helper, inner_loop
 
 
 @helper
-def project(t: Matrix, weights: Vector, rows: Matrix, down: int, across: int) -> tuple:
+def project(
+    t: Matrix, weights: Vector, rows: Matrix, first: Matrix, second: Matrix, pairs: Matrix
+) -> tuple:
     """Return G = Φᵀ diag(w) Φ, and each row times diag(w) Φ."""
-    first, second = _polynomials(t, 0, 2 * down - 1), _polynomials(t, 1, 2 * across - 1)
-    for k in range(len(first)):
+    down, across = first.shape[1], second.shape[1]
+    left, right = _polynomials(t, 0, 2 * down - 1), _polynomials(t, 1, 2 * across - 1)
+    for k in range(len(left)):
         for i in range(len(t)):
-            first[k, i] *= weights[i]
-    pairs = inner(times(_products(down), inner(first, second)), _products(across))
-    sums, weighted = np.empty((len(rows), down * across)), np.empty((down, len(t)))
+            left[k, i] *= weights[i]
+    table = inner(times(_products(first), inner(left, right)), _products(second))
+    gram = np.empty((len(pairs), len(pairs)))
+    for k in range(len(pairs)):
+        for j in range(len(pairs)):
+            gram[k, j] = table[_cell(pairs, k, j, 0), _cell(pairs, k, j, 1)]
+    sums, weighted = np.empty((len(rows), len(pairs))), np.empty((down, len(t)))
     for c in range(len(rows)):
         for k in range(down):
             for i in range(len(t)):
-                weighted[k, i] = first[k, i] * rows[c, i]
-        moments = inner(weighted, second[:across])
-        at_nodes = times(outer(to_coefficients(down), moments), to_coefficients(across)).ravel()
-        for j in range(down * across):
-            sums[c, j] = at_nodes[j]
-    return _regrouped(pairs, down, down, across, across), sums
+                weighted[k, i] = left[k, i] * rows[c, i]
+        grid = inner(times(first, inner(weighted, right[:across])), second)
+        for k in range(len(pairs)):
+            sums[c, k] = grid[int(pairs[k, 0]), int(pairs[k, 1])]
+    return gram, sums
 
 
 @helper
-def expand(t: Matrix, values: Matrix, covariance: Matrix, across: int) -> tuple:
+def expand(
+    t: Matrix, values: Matrix, covariance: Matrix, first: Matrix, second: Matrix, pairs: Matrix
+) -> tuple:
     """Return Φ times each row of values, and the diagonal of Φ covariance Φᵀ."""
-    down = values.shape[1] // across
-    first, second = _polynomials(t, 0, 2 * down - 1), _polynomials(t, 1, 2 * across - 1)
+    left, right = _polynomials(t, 0, 2 * first.shape[1]), _polynomials(t, 1, 2 * second.shape[1])
     result, variance = np.zeros((len(values), len(t))), np.zeros(len(t))
+    grid = np.zeros((len(first), len(second)))
     for c in range(len(values)):
-        grid = values[c].copy().reshape((down, across))
-        series = inner(times(to_coefficients(down), grid), to_coefficients(across))
-        _evaluate(series, first, second, result[c])
+        for k in range(len(pairs)):
+            grid[int(pairs[k, 0]), int(pairs[k, 1])] = values[c, k]
+        _evaluate(times(outer(first, grid), second), left, right, result[c])
     if len(covariance):
-        pairs = _regrouped(covariance, down, across, down, across)
-        _evaluate(times(outer(_products(down), pairs), _products(across)), first, second, variance)
+        ours, theirs = _products(first), _products(second)
+        table = np.zeros((len(ours), len(theirs)))
+        for k in range(len(pairs)):
+            for j in range(len(pairs)):
+                table[_cell(pairs, k, j, 0), _cell(pairs, k, j, 1)] += covariance[k, j]
+        _evaluate(times(outer(ours, table), theirs), left, right, variance)
     return result, variance
 
 
@@ -61,33 +73,28 @@ def _polynomials(t: Matrix, axis: int, count: int) -> Matrix:
 
 
 @helper
-def _products(count: int) -> Matrix:
-    """Return the Chebyshev coefficients of L_a L_c, in row a × count + c."""
-    fine = 2 * count - 1
-    lagrange = outer(to_coefficients(count), _polynomials(nodes(fine).reshape((fine, 1)), 0, count))
-    values = np.empty((count * count, fine))
+def _products(series: Matrix) -> Matrix:
+    """Return the Chebyshev coefficients of f_a f_c for c ≤ a, in row a (a + 1) / 2 + c."""
+    count, fine = len(series), 2 * series.shape[1] - 1
+    at_nodes = times(series, _polynomials(nodes(fine).reshape((fine, 1)), 0, series.shape[1]))
+    values = np.empty((count * (count + 1) // 2, fine))
     for a in range(count):
-        for c in range(count):
+        for c in range(a + 1):
             for p in range(fine):
-                values[a * count + c, p] = lagrange[a, p] * lagrange[c, p]
+                values[a * (a + 1) // 2 + c, p] = at_nodes[a, p] * at_nodes[c, p]
     return inner(values, to_coefficients(fine))
 
 
-@helper
-def _regrouped(matrix: Matrix, first: int, second: int, third: int, fourth: int) -> Matrix:
-    """Return M[(a, c), (b, d)] from M[(a, b), (c, d)], given the ranges of a, b, c and d."""
-    result = np.empty((first * third, second * fourth))
-    for a in range(first):
-        for b in range(second):
-            for c in range(third):
-                for d in range(fourth):
-                    result[a * third + c, b * fourth + d] = matrix[a * second + b, c * fourth + d]
-    return result
+@inner_loop
+def _cell(pairs: Matrix, k: int, j: int, axis: int) -> int:
+    """Return the row of :func:`_products` for two basis functions' factors along one axis."""
+    a, c = int(pairs[k, axis]), int(pairs[j, axis])
+    return max(a, c) * (max(a, c) + 1) // 2 + min(a, c)
 
 
 @helper
-def _evaluate(series: Matrix, first: Matrix, second: Matrix, total: Vector) -> None:
-    partial = outer(series, first[: len(series)])
+def _evaluate(series: Matrix, left: Matrix, right: Matrix, total: Vector) -> None:
+    partial = outer(series, left[: len(series)])
     for k in range(len(partial)):
         for i in range(len(total)):
-            total[i] += partial[k, i] * second[k, i]
+            total[i] += partial[k, i] * right[k, i]

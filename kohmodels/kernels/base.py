@@ -83,7 +83,12 @@ class Kernel(Tree, Combinable, ABC):
         """
         return None
 
-    def is_resolved_above(self, shortest: float) -> bool:
+    @property
+    def factors(self) -> tuple["Kernel", "Kernel"] | None:
+        """If it is smooth, and on two inputs the product of a kernel of each: those kernels."""
+        return None
+
+    def is_resolved_above(self, shortest: Array) -> bool:
         """Tell whether a basis that resolves this length will do for nearly all of the prior."""
         return False
 
@@ -203,7 +208,7 @@ class Sum(_Several):
         amplitudes, lengths, degrees = zip(*each, strict=True)  # type: ignore[arg-type]
         return reduce(add, amplitudes), reduce(namespace(*lengths).minimum, lengths), max(degrees)
 
-    def is_resolved_above(self, shortest: float) -> bool:
+    def is_resolved_above(self, shortest: Array) -> bool:
         return all(part.is_resolved_above(shortest) for part in self.parts)
 
     def full(self, X: Any, Xs: Any = None) -> TensorVariable:  # type: ignore[override]

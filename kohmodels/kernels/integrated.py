@@ -101,7 +101,7 @@ class Integrated(Kernel):
             return None
         return self.kernel.amplitude * self.growth, self.kernel.length, self.order
 
-    def is_resolved_above(self, shortest: float) -> bool:
+    def is_resolved_above(self, shortest: Array) -> bool:
         return self.kernel.is_resolved_above(shortest)
 
     @property

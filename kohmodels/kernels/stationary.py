@@ -109,9 +109,17 @@ class SquaredExponential(Stationary):
     def resolution(self) -> tuple[Array, Array, int]:
         return self.amplitude, self.length, 0
 
-    def is_resolved_above(self, shortest: float) -> bool:
+    @property
+    def factors(self) -> tuple[Kernel, Kernel]:
+        second = changed(self, amplitude=1.0, length=self.length[1:])
+        return changed(self, length=self.length[:1]), second
+
+    def is_resolved_above(self, shortest: Array) -> bool:
         lengths = Prior(self.length).draws if is_distribution(self.length) else self.length
-        return not isinstance(lengths, np.ndarray) or bool(np.median(lengths) > shortest)
+        if not isinstance(lengths, np.ndarray):
+            return True
+        lengths = np.median(lengths, axis=0) if is_distribution(self.length) else lengths
+        return bool(np.prod(lengths / shortest) > 1)
 
 
 class Matern52(Stationary):

@@ -91,18 +91,20 @@ def shortest_length(fit: Fit) -> Iterator[Finding]:
     for _, process in fit.calibration.gaussian.segments:
         if process is None or process.kernel.resolution is None:
             continue
-        wanted = process.kernel.resolution[1][0], process.sites.t.shape[0], process.sites.frame[1]
-        lengths, counts, halves = np.transpose(list(fit.thinned(_DRAWS).each(wanted)))
-        shortest = sites.shortest_length(2 * halves[0])
+        inputs, where = process.sites.t.ndim, process.sites
+        shares = process.kernel.resolution[1][:inputs] / (2 * where.frame[inputs:])
+        wanted = shares.prod() ** (1 / inputs), where.t.shape[0]
+        lengths, counts = np.transpose(list(fit.thinned(_DRAWS).each(wanted)))
+        shortest = sites.shortest_length(inputs)
         share = float(np.mean(lengths < _NEAR_SHORTEST * shortest))
         if counts[0] > sites.MOST_SITES and share > _NOTABLE:
             yield Finding(
                 "shortest_length",
                 "discrepancy_length",
                 share,
-                f"The discrepancy's length is piled against {shortest:.3g}, the shortest that the "
-                f"basis resolves for {counts[0]:.0f} distinct points: {share:.0%} of the draws are "
-                "within a tenth of it.",
+                f"The discrepancy's length is piled against {shortest:.3g} of the inputs' range, "
+                f"the shortest that the basis resolves for {counts[0]:.0f} distinct points: "
+                f"{share:.0%} of the draws are within a tenth of it.",
                 f"Round x to at most {sites.MOST_SITES} distinct values, which lifts the limit.",
             )
 
