@@ -102,7 +102,7 @@ def model(
     size = problem.error_size
     coords = {"output": data.names(list(data.rows))} if data.outputs else {}
     chosen = likelihood or MarginalGaussian()
-    only_error = chosen.is_density and not (discrepancy or _typical_noise(problem).any())
+    only_error = chosen.normalised and not (discrepancy or _typical_noise(problem).any())
     binding = Binding(
         embeddings, problem, size, only_error, chosen.shares_germ, chosen.samples_germ
     )

@@ -99,11 +99,6 @@ class Calibration(Tree):
     fitted: tuple | None = None  #: In a user's own model, which has no problem: the mean at x
     errors: tuple = ()  #: Each has a method ``spread(query)``, in the order of the terms
 
-    @property
-    def has_density(self) -> bool:
-        """Whether the likelihood is a density of y, as ABC's is not."""
-        return getattr(self.density, "is_density", True)
-
 
 class ObservedRV(SymbolicRandomVariable):
     """Takes a calibration's tensors as inputs, so a copied or altered model keeps them right."""

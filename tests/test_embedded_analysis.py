@@ -67,6 +67,14 @@ def test_predictions_with_a_constrained_discrepancy(problem, likelihood):
     assert_budget_describes_the_draws(model, fit_at(1500, **POINT))
 
 
+def test_embedded_error_carries_over_beside_a_discrepancy(problem):
+    discrepancy = km.Discrepancy(km.kernels.SquaredExponential(0.1, 0.4))
+    model = km.model(problem, Gaussian("a", spread=0.5), discrepancy)
+    budget = km.variance_budget(model, fit_at(a=1.0, b=0.8), simulator=lambda x, a, b: a**2)
+    np.testing.assert_allclose(budget["mean"], 1.25)
+    np.testing.assert_allclose(budget["total"], 4 * 0.5**2 + 2 * 0.5**4)
+
+
 def test_budget_and_score_of_a_linear_error(problem):
     model = km.embedded_error(problem, Gaussian("a"))
     a, sd = np.array([1.2, 1.4, 1.7]), np.array([[0.1], [0.3], [0.2]])

@@ -267,9 +267,7 @@ STRUCTURES = {
 }
 
 
-@pytest.mark.parametrize(
-    "name", ["dense", "paper", "replicates", "outputs"]
-)
+@pytest.mark.parametrize("name", ["dense", "paper", "replicates", "outputs"])
 def test_the_samplers_density_is_free_of_leave_one_out_terms(name):
     """Built as nutpie builds it. The terms leave the graph through the op called `finite`."""
     model = STRUCTURES[name]()

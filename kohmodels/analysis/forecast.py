@@ -20,6 +20,7 @@ from kohmodels.discrepancy.process import Targets
 from kohmodels.gaussian.terms import Gaussian, factor_posterior, solve_diagonal
 from kohmodels.graphs.routines import Array
 from kohmodels.graphs.trees import Tree, join
+from kohmodels.likelihoods.base import Propagated
 from kohmodels.logarithms import exponential_moments, matching_normal
 from kohmodels.noise import read_noise
 from kohmodels.observed import Query, Spread
@@ -223,11 +224,12 @@ class Forecast:
 
     @cached_property
     def _unknowable(self) -> np.ndarray:
-        """The outputs whose discrepancy the data say nothing of."""
+        """The outputs whose model error is only a discrepancy that the data say nothing of."""
         calibration = self.fit.calibration
         has_process = any(process for _, process in calibration.gaussian.segments)
         seen = [not self.other and k in calibration.data.rows for k in range(self.shape[0])]
-        return has_process & ~np.array(seen)
+        is_embedded = any(isinstance(error, Propagated) for error in calibration.errors)
+        return (has_process and not is_embedded) & ~np.array(seen)
 
     def _condition(
         self, one: _Ingredients, rng: np.random.Generator | None, errors: dict, variances: dict

@@ -256,7 +256,12 @@ def pull_back(inputs: Sequence, outputs: Sequence, cotangents: Sequence) -> list
     bars = or_zeros(cotangents[:4], outputs[:4])
     residuals_bar, covariance_bar, noise_bar = _condition_adjoint(*outputs[4:], *bars)
     noiseless = inputs[2].type.shape == (0,)
-    return [residuals_bar, covariance_bar, None if noiseless else noise_bar, *[None] * len(inputs[3:])]
+    return [
+        residuals_bar,
+        covariance_bar,
+        None if noiseless else noise_bar,
+        *[None] * len(inputs[3:]),
+    ]
 
 
 @routine

@@ -93,7 +93,13 @@ def _modes(
 
 @routine
 def _modes_adjoint(
-    own: Matrix, other: Matrix, root: Matrix, other_root: Matrix, pairs: Matrix, bar: Matrix, axis: int
+    own: Matrix,
+    other: Matrix,
+    root: Matrix,
+    other_root: Matrix,
+    pairs: Matrix,
+    bar: Matrix,
+    axis: int,
 ) -> Matrix:
     """Return the gradient in one input's covariance. A mode is a fixed sum W g over the nodes."""
     count, kept = len(pairs), len(bar) - len(pairs)

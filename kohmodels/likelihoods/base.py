@@ -62,10 +62,6 @@ class Likelihood(abc.ABC):
     #: Whether it is a density of y, which vanishes for data that the model cannot reach.
     normalised: ClassVar[bool] = True
 
-    @property
-    def is_density(self) -> bool:
-        return self.normalised
-
     @abc.abstractmethod
     def bind(self, situation: Situation) -> "Propagated":
         """Add any variables to the current model, and return the embedded error's part in it."""
