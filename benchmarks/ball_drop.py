@@ -5,7 +5,7 @@
 KOH-GPJax needs an old JAX, so uv runs ball_drop_kohgpjax.py in an environment of its own.
 """
 
-from timing import Run, report, sample, smallest_ess  # isort: skip
+from timing import Run, report, smallest_ess  # isort: skip
 
 import subprocess
 import tempfile
@@ -14,6 +14,7 @@ from pathlib import Path
 
 import arviz as az
 import numpy as np
+import nutpie
 import pymc as pm
 from scipy.integrate import solve_ivp
 
@@ -21,6 +22,7 @@ import kohmodels as km
 
 INPUTS, HEIGHTS = ["R", "h"], np.array([5.0, 10, 15, 20])
 PRIORS = {"C": pm.Uniform.dist(0.05, 0.25)}
+SEEDS = range(10)
 
 
 def fall_time(heights, drag):
@@ -46,12 +48,22 @@ def data():
 
 
 def ours(runs, x, y):
+    """Return a run and the draws of C, for each of nutpie's ways to adapt the mass matrix."""
     start = time.process_time()
     surrogate = km.surrogates.gaussian_process(runs, parameters="C", outputs="y", inputs=INPUTS)
     model = km.gp_discrepancy(km.Problem(surrogate, x, y, PRIORS))
-    building, run = time.process_time() - start, sample(model)
-    fit = pm.sample(model=model, cores=1, random_seed=0, progressbar=False, quiet=True)
-    return Run(run.ess, run.seconds, building + run.compiling, run.divergences), fit.posterior["C"]
+    compiled, names = nutpie.compile_pymc_model(model), [each.name for each in model.free_RVs]
+    compiling, results = time.process_time() - start, {}
+    for adaptation in "diag", "low_rank":
+        options = {"chains": 2, "cores": 1, "tune": 400, "progress_bar": False}
+        start = time.process_time()
+        fits = [nutpie.sample(compiled, seed=s, adaptation=adaptation, **options) for s in SEEDS]
+        seconds = (time.process_time() - start) / len(SEEDS)
+        ess = np.mean([smallest_ess(fit, names) for fit in fits])
+        divergences = np.mean([fit["sample_stats"]["diverging"] for fit in fits])
+        drag = np.array([fit["posterior"]["C"] for fit in fits])
+        results[f"kohmodels, {adaptation}"] = Run(ess, seconds, compiling, divergences), drag
+    return results
 
 
 def theirs(runs, x, y):
@@ -68,16 +80,17 @@ def theirs(runs, x, y):
 
 def main():
     given = data()
-    results = {"kohmodels": ours(*given), "KOH-GPJax": theirs(*given)}
+    results = ours(*given) | {"KOH-GPJax": theirs(*given)}
     for name, (run, drag) in results.items():
         print(
             f"{name}: ESS {run.ess:.0f} in {run.seconds:.2f} s, so {run.rate:.0f} ESS/s, after "
             f"{run.compiling:.1f} s of building and compiling; {run.divergences:.2%} divergent; "
             f"C = {float(drag.mean()):.3f} ± {float(drag.std()):.3f}"
         )
-    (new, _), (old, _) = results.values()
-    report("ESS per CPU second of tuning and drawing", new.rate / old.rate, 10)
-    report("From the table to 1,000 effective draws", old.seconds_to(1000) / new.seconds_to(1000))
+    old, _ = results.pop("KOH-GPJax")
+    for name, (new, _) in results.items():
+        report(f"{name}: ESS per CPU second of tuning and drawing", new.rate / old.rate, 10)
+        report(f"{name}: table to 1,000 draws", old.seconds_to(1000) / new.seconds_to(1000))
 
 
 if __name__ == "__main__":

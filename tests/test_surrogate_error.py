@@ -1,5 +1,7 @@
 """A surrogate's error in the likelihood and in predictions, against dense Gaussian algebra."""
 
+from functools import cache, partial
+
 import arviz as az
 import numpy as np
 import pandas as pd
@@ -14,6 +16,7 @@ from kohmodels.analysis.fit import Fit
 from kohmodels.graphs.evaluation import UNCOMPILED, batched
 from kohmodels.observed import calibration_of
 from kohmodels.surrogates import gaussian_process, polynomial
+from kohmodels.surrogates.loadings import folded
 
 PRIORS = {"k": pm.Uniform.dist(0.2, 1.5)}
 X, NEW, NOISE = np.array([0.3, 0.3, 1.0, 1.7, 2.6]), np.array([0.3, 0.6, 2.0, 2.0]), 0.02
@@ -253,3 +256,67 @@ def test_spot_welds(shared):
     fit = sample(km.gp_discrepancy(problem), draws=2000)
     assert az.rhat(fit).to_dataset().to_dataarray().max() < 1.01
     assert float(fit["posterior"]["noise_sd"].mean()) == pytest.approx(0.448, abs=0.03)
+
+
+def dense_variances(surrogate, points):
+    """Each process's variance given every run, by the textbook formula."""
+    found = []
+    for kernel in surrogate.kernels:
+        matrix = kernel(surrogate.runs, surrogate.runs) + kernel.nugget * np.eye(
+            len(surrogate.runs)
+        )
+        links = kernel(surrogate.runs, points)
+        found.append(1 + kernel.nugget - (links * np.linalg.solve(matrix, links)).sum(axis=0))
+    return np.transpose(found)
+
+
+@cache
+def many_runs(correlated):
+    """More runs than the covariance is conditioned on, perhaps along a diagonal of their box."""
+    u = np.random.default_rng(0).uniform(0, 1, (190, 4))
+    u[:, 1] = 0.85 * u[:, 0] + 0.15 * u[:, 1] if correlated else u[:, 1]
+    runs = pd.DataFrame(u, columns=list("abcd"))
+    runs = runs.eval(
+        "u = sqrt(a) * sin(4 * b) + c * d\nv = abs(b - c) + d\nw = exp(-6 * a * c) + b"
+    )
+    return gaussian_process(runs, parameters=list("abcd"), outputs=list("uvw"))
+
+
+@pytest.mark.parametrize("correlated", [False, True])
+def test_the_variance_of_many_runs_follows_the_textbook_formula(correlated):
+    surrogate, points = many_runs(correlated), np.random.default_rng(1).uniform(-1, 1, (200, 4))
+    assert surrogate.regression is not None
+    priors = 1 + np.array([kernel.nugget for kernel in surrogate.kernels])
+
+    def shortfalls(points):
+        explained = np.array([surrogate.parameter_features(p, np.asarray)[:, 0] for p in points])
+        return dense_variances(surrogate, points) / (priors - explained**2)
+
+    np.testing.assert_allclose(shortfalls(points).mean(axis=0), 1, atol=0.2)
+    assert np.log(shortfalls(points)).std(axis=0).max() < np.log(2)
+    floors = np.exp(surrogate.regression[1][:, 0])
+    assert (shortfalls(5 * points) * floors < 1 + 1e-6).all()  # No regression runs away outside.
+
+
+@pytest.mark.parametrize("table", ["wide", "curves", "polynomial curves"])
+def test_gradients_through_the_shortcuts_match_differences(table):
+    if table == "wide":
+        surrogate, x, y = many_runs(False), None, np.array([0.9, 0.6, 0.7])
+    else:
+        runs = km.run_design(pair, km.design(PRIORS, 8), T[::4], progressbar=False)
+        kind = gaussian_process if table == "curves" else partial(polynomial, order=5)
+        surrogate = kind(runs, parameters="k", outputs=["u", "v"], inputs="x")
+        x, y = X, pair(X, 0.8)
+        errors, points = surrogate.errors, np.linspace(-1, 1, 5)[:, None]
+        at_inputs = surrogate.input_features(points)
+        matrices, distinct = folded(at_inputs, errors.root, errors.kinds)
+        g = surrogate.parameter_features(np.array([0.3]), np.asarray)
+        found = np.einsum("gs,gsnr->gnr", g[:, distinct], matrices.reshape(2, len(distinct), 5, -1))
+        np.testing.assert_allclose(found, (at_inputs * g[:, None]) @ errors.root.mT, atol=1e-9)
+    ranges = surrogate.ranges.loc[list(surrogate.columns.parameters)]
+    priors = {name: pm.Uniform.dist(*ends) for name, ends in ranges.iterrows()}
+    model = km.no_discrepancy(km.Problem(surrogate, x, y, priors, 1e-3))
+    function = model.compile_fn([model.logp(), model.dlogp()], mode=UNCOMPILED)
+    point = {value.name: np.array(0.5) for value in model.value_vars}
+    steps = [[function(point | {k: 0.5 + h})[0] for h in (-1e-3, 1e-3)] for k in point]
+    np.testing.assert_allclose(function(point)[1], np.diff(steps)[:, 0] / 2e-3, rtol=1e-3)

@@ -9,18 +9,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kohmodels.graphs.routines import Array, namespace
+from kohmodels.graphs.routines import Array
 from kohmodels.surrogates.base import Surrogate
+from kohmodels.surrogates.correlations import correlations
 from kohmodels.surrogates.errors import Errors, covariance_root
-from kohmodels.surrogates.matern import Matern, profile, warp
+from kohmodels.surrogates.matern import Matern
 from kohmodels.surrogates.pivots import pivots
 from kohmodels.surrogates.table import Table
+from kohmodels.surrogates.variances import explained, regress
 
 _MOST_PROCESSES, _TRUNCATED_SHARE = 16, 1e-5
 _MOST_ROWS = 2000  # That the mean is conditioned on.
 _TUNING_ROWS = (200, 1000)  # That the lengths are first sought on, and then refined on.
 # The covariance costs (rows)² a process at every step of the sampler, so it uses fewer rows.
 _COVARIANCE_ROWS, _COVARIANCE_NUMBERS = 300, 90_000
+_REGRESSION_ROWS, _ROWS_PER_PARAMETER = 48, 4  # Fewer suffice where the variance is regressed.
 _SETTINGS_PER_BEND, _MOST_RAISED = 10, 4.0
 _SETTINGS_PER_LENGTH = 30  # With more, tuning the lengths cannot flatter the validation.
 
@@ -59,6 +62,8 @@ def gaussian_process(
     axes, truncation = _components(table, components, rng)
     kernels = [_tuned(table, axis) for axis in axes]
     few = min(_COVARIANCE_ROWS, int(np.sqrt(_COVARIANCE_NUMBERS / len(axes))))
+    if _is_regressed(table, few):
+        few = min(few, max(_REGRESSION_ROWS, _ROWS_PER_PARAMETER * table.points.shape[1]))
     order = _informative_first(table, kernels, few)[:_MOST_ROWS]
     fit = table.rows(order)
     processes = [_Conditioned.of(fit, *pair, few) for pair in zip(axes, kernels, strict=True)]
@@ -87,19 +92,29 @@ def gaussian_process(
         mix[-1, len(copies) :] = extra
         kernels, roots = [*kernels, replace(kernels[-1], nugget=1e-6)], [*roots, 0 * roots[0]]
         missed += truncation[order]
+    regression = None
+    if _is_regressed(table, few):  # Each process has one feature, which `explained` gives.
+        found = np.zeros((len(kernels), 3 + few))  # The truncation keeps its prior variance.
+        found[: len(processes)] = [process.regression for process in processes]
+        regression, roots = (np.vstack(roots), found), [np.ones((1, 1))] * len(roots)
+    sizes = mix * table.scale, independent * table.scale**2
     return Emulator(
         table.columns,
         table.validation(missed),
         fit.left_out(missed),
-        Errors(
-            tuple(kernels), np.array(roots), -1.0, mix * table.scale, independent * table.scale**2
-        ),
+        Errors(tuple(kernels), np.array(roots), fit.setting[: len(roots[0])], -1.0, *sizes),
         kernels=tuple(kernels),
         runs=fit.points,
         weights=np.array([process.weights for process in processes]),
         axes=axes * table.scale,
         centre=table.centre,
+        regression=regression,
     )
+
+
+def _is_regressed(table: Table, few: int) -> bool:
+    """Tell whether the first few rows stand for all through :mod:`variances`."""
+    return not table.split and len(table.points) > few
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -111,6 +126,7 @@ class Emulator(Surrogate):
     weights: np.ndarray
     axes: np.ndarray
     centre: np.ndarray
+    regression: tuple[np.ndarray, np.ndarray] | None = None  #: Its whiteners and coefficients
 
     @property
     def work(self) -> int:
@@ -123,7 +139,7 @@ class Emulator(Surrogate):
         for total, kernel, weights in zip(summed, kernels, self.weights, strict=True):
             at_inputs = kernel(self.runs[:, :split], points)
             np.add.at(total, setting.ravel(), weights[:, None] * at_inputs)
-        return partial(_correlations, kernels, settings), summed[:, :, None]
+        return partial(correlations, kernels, settings), summed[:, :, None]
 
     def combined(self, components: Array) -> Array:
         return self.axes.T @ components + self.centre[:, None]
@@ -133,23 +149,13 @@ class Emulator(Surrogate):
         return np.array([kernel(points, runs) for kernel in self.kernels])
 
     def parameter_features(self, theta: Array, keep: Callable) -> Array:
-        runs = self.runs[: self.errors.root.shape[2], len(self.columns.inputs) :]
-        return _correlations(self.kernels, runs, theta, keep)
-
-
-def _correlations(
-    kernels: Sequence[Matern], settings: np.ndarray, theta: Array, keep: Callable = np.asarray
-) -> Array:
-    """Return ρ_c(θ, θ_r). The squared distances are expanded, so that they are one product."""
-    xp, split = namespace(theta), kernels[0].split
-    lengths, bends = (
-        np.array([getattr(k, name)[split:] for k in kernels]) for name in ("lengths", "bends")
-    )
-    z = warp(settings.T, lengths[..., None], bends[..., None])
-    own, matrix = warp(theta, lengths, bends), np.hstack([-2 * z, (z**2).sum(axis=1)[:, None]])
-    row = xp.concatenate([own, np.ones((len(kernels), 1))], axis=1)
-    squares = (row[:, None] @ keep(matrix))[:, 0] + (own**2).sum(axis=1)[:, None]
-    return profile(xp.sqrt(xp.maximum(squares, 1e-14)))
+        if self.regression is None:
+            runs = self.runs[: self.errors.root.shape[2], len(self.columns.inputs) :]
+            return correlations(self.kernels, runs, theta, keep)
+        whiteners, coefficients = self.regression
+        near = correlations(self.kernels, self.runs[: whiteners.shape[1]], theta, keep)
+        nuggets = np.array([kernel.nugget for kernel in self.kernels])
+        return explained(near, keep(whiteners), keep(coefficients), keep(nuggets))[0]
 
 
 @dataclass(frozen=True)
@@ -159,8 +165,9 @@ class _Conditioned:
     weights: np.ndarray
     whitener: np.ndarray  #: Of the first few rows, which the covariance is conditioned on
     error: np.ndarray
-    sd: np.ndarray  #: Of that error, for a process of unit variance given the first few rows
+    sd: np.ndarray  #: Of that error, for a process of unit variance, as the likelihood will have it
     expected: float  #: The mean of (error / sd)², if the process were exactly right
+    regression: np.ndarray | None  #: From the first few rows to the variance given all
 
     @classmethod
     def of(cls, table: Table, axis: np.ndarray, kernel: Matern, few: int) -> "_Conditioned":
@@ -176,9 +183,11 @@ class _Conditioned:
             if (rows < few).any():  # Give back the variance that these rows explained.
                 directions = np.linalg.qr(small[:, rows[rows < few]])[0]
                 variance[rows] += ((directions.T @ seen[:, rows]) ** 2).sum(axis=0)
-        variance = np.maximum(variance, kernel.nugget)
+        variance, regression = np.maximum(variance, kernel.nugget), None
+        if _is_regressed(table, few):
+            variance, regression = exact, regress(kernel, table.points, whole, exact, few)
         expected = np.mean(weights * (table.values @ axis)) * np.mean(exact / variance)
-        return cls(weights, small, error, np.sqrt(variance), float(expected))
+        return cls(weights, small, error, np.sqrt(variance), float(expected), regression)
 
 
 def _tuned(table: Table, axis: np.ndarray, start: Matern | None = None) -> Matern:

@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from kohmodels.graphs.routines import Array
-from kohmodels.surrogates.loadings import load
+from kohmodels.surrogates.loadings import folded, load
 from kohmodels.surrogates.pivots import pivots
 
 _MOST_COPIES = 32  # Of a process. What more would add across outputs counts as independent.
@@ -37,6 +37,7 @@ class Errors:
 
     processes: tuple[Process, ...]
     root: np.ndarray  #: (G, r, features)
+    kinds: np.ndarray  #: (features,): those with one number are the same function of θ
     sign: float
     mix: np.ndarray  #: (G, J, outputs)
     independent: np.ndarray  #: (outputs,)
@@ -91,9 +92,10 @@ class Errors:
             )
             for p in self.processes
         ]
-        arrays = [np.concatenate(a) for a in (at_inputs[:, order], self.root, prior, self.mix)]
+        at_inputs, distinct = folded(at_inputs[:, order], self.root, self.kinds)
+        arrays = [np.concatenate(a) for a in (at_inputs, self.root, prior, self.mix)]
         where = np.stack([places[0], np.argsort(order)[places[1]]])
-        factor, diagonal, _, _ = load(features, *map(keep, arrays), keep(where), self.sign)
+        factor, diagonal, _, _ = load(features, *map(keep, [*arrays, where, distinct]), self.sign)
         if self.independent.any():
             diagonal = diagonal + keep(self.independent[places[0]])
         return factor, diagonal

@@ -4,6 +4,9 @@ Each of G processes has the covariance C = P ± B Bᵀ over n points, where B = 
 the features g depend on θ. The first a points are anchors: with L Lᵀ = C_aa, the process is A ξ
 for A = C_na L⁻ᵀ, plus a remainder that is taken as independent. Arrays stack the G processes
 down their rows.
+
+Where runs are whole curves, many features are equal. B is then Σ_s g_s T_s over the distinct ones,
+and the matrices T_s, which :func:`folded` sums beforehand, are given in place of X.
 """
 
 from collections.abc import Sequence
@@ -11,17 +14,36 @@ from collections.abc import Sequence
 import numpy as np
 
 from kohmodels.gaussian.lapack import add, cholesky, inner, outer, part, solve_triangular, times
-from kohmodels.graphs.routines import Matrix, Vector, or_zeros, routine
+from kohmodels.graphs.routines import Matrix, Vector, inner_loop, or_zeros, routine
+
+# A product of matrices does about three times as much in the time that a sum of them takes.
+_FOLDING_GAIN, _MOST_FOLDED = 3, 2**20
+
+
+def folded(
+    at_inputs: np.ndarray, root: np.ndarray, kinds: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the (G, S n, r) matrices T and a feature for each, or X and none if that is cheaper.
+
+    Features of one kind are the same function of θ.
+    """
+    distinct = np.unique(kinds, return_index=True)[1]
+    size = len(distinct) * at_inputs[..., 0].size * root.shape[1]
+    if _FOLDING_GAIN * len(distinct) > len(kinds) or size > _MOST_FOLDED:
+        return at_inputs, distinct[:0]
+    masks = (kinds == kinds[first] for first in distinct)
+    return np.hstack([at_inputs[..., mask] @ root[..., mask].mT for mask in masks]), distinct
 
 
 @routine
 def load(
     features: Matrix,  # g: (G, m)
-    at_inputs: Matrix,  # X: (G n, m)
+    at_inputs: Matrix,  # X: (G n, m), or T: (G S n, r)
     root: Matrix,  # R: (G r, m)
     prior: Matrix,  # (G n, a + 1): P's columns for the anchors, then its diagonal
     mix: Matrix,  # (G J, outputs): each output's loading on J copies of each process
     places: Matrix,  # (2, size): the output and the point of each result
+    distinct: Vector,  # The feature of each T_s, if those are given
     sign: float,
 ) -> tuple[Matrix, Vector, Matrix, Matrix]:
     """Return the (a J, size) factor and the remainder's variance, then B and A for the adjoint."""
@@ -31,11 +53,18 @@ def load(
     factor, diagonal = np.zeros((anchors * copies, size)), np.zeros(size)
     all_b, all_a = np.zeros((groups * n, rank)), np.zeros((groups * n, anchors))
     for g in range(groups):
-        terms, left = np.empty((n, width)), np.empty(n)
-        for i in range(n):
-            for k in range(width):
-                terms[i, k] = at_inputs[g * n + i, k] * features[g, k]
-        b = inner(terms, root[g * rank : (g + 1) * rank])
+        if len(distinct):
+            b = np.zeros((n, rank))
+            for s in range(len(distinct)):
+                top = (g * len(distinct) + s) * n
+                _add_multiple(b, features[g, int(distinct[s])], at_inputs[top : top + n])
+        else:
+            terms = np.empty((n, width))
+            for i in range(n):
+                for k in range(width):
+                    terms[i, k] = at_inputs[g * n + i, k] * features[g, k]
+            b = inner(terms, root[g * rank : (g + 1) * rank])
+        left = np.empty(n)
         a = part(prior, g * n, (g + 1) * n, 0, anchors)
         add(a, 0, 0, sign, inner(b, b[:anchors]))
         lower = a[:anchors].copy()
@@ -66,6 +95,7 @@ def _load_adjoint(
     root: Matrix,
     mix: Matrix,
     places: Matrix,
+    distinct: Vector,
     sign: float,
     all_b: Matrix,
     all_a: Matrix,
@@ -105,15 +135,35 @@ def _load_adjoint(
         for i in range(n):
             for k in range(rank):
                 b_bar[i, k] += 2 * left_bar[i] * b[i, k]
-        terms_bar = times(b_bar, root[g * rank : (g + 1) * rank])
-        for i in range(n):
-            for k in range(width):
-                features_bar[g, k] += sign * terms_bar[i, k] * at_inputs[g * n + i, k]
+        if len(distinct):
+            for s in range(len(distinct)):
+                top = (g * len(distinct) + s) * n
+                features_bar[g, int(distinct[s])] = sign * _dot(b_bar, at_inputs[top : top + n])
+        else:
+            terms_bar = times(b_bar, root[g * rank : (g + 1) * rank])
+            for i in range(n):
+                for k in range(width):
+                    features_bar[g, k] += sign * terms_bar[i, k] * at_inputs[g * n + i, k]
     return features_bar
+
+
+@inner_loop
+def _add_multiple(target: Matrix, weight: float, source: Matrix) -> None:
+    ours, theirs = target.reshape(target.size), source.reshape(source.size)
+    for i in range(len(ours)):
+        ours[i] += weight * theirs[i]
+
+
+@inner_loop
+def _dot(a: Matrix, b: Matrix) -> float:
+    ours, theirs, total = a.reshape(a.size), b.reshape(b.size), 0.0
+    for i in range(len(ours)):
+        total += ours[i] * theirs[i]
+    return total
 
 
 @load.pullback
 def _(inputs: Sequence, outputs: Sequence, cotangents: Sequence) -> list:
-    _, at_inputs, root, _, mix, places, sign = inputs
+    _, at_inputs, root, _, *rest = inputs
     bars = or_zeros(cotangents[:2], outputs[:2])
-    return [_load_adjoint(at_inputs, root, mix, places, sign, *outputs[2:], *bars), *[None] * 6]
+    return [_load_adjoint(at_inputs, root, *rest, *outputs[2:], *bars), *[None] * 7]

@@ -102,7 +102,9 @@ def _errors(
         moves = np.vstack([standard[rows][:, outputs].T @ fit.q[rows] for rows in table.groups])
         roots.append(np.linalg.qr(moves, mode="r") @ fit.inverse.T / np.sqrt(outputs.sum()))
     copies, independent = covariance_root(residuals * table.scale, len(table.groups))
-    return Errors(tuple(processes), np.array(roots), 1.0, copies * members[:, None], independent)
+    kinds = np.unique(basis.degrees[:, table.split :], axis=0, return_inverse=True)[1].ravel()
+    mix = copies * members[:, None]
+    return Errors(tuple(processes), np.array(roots), kinds, 1.0, mix, independent)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
