@@ -23,7 +23,7 @@ import kohmodels as km
 from kohmodels.graphs.store import STORE
 
 KINDS = {"gp": km.surrogates.gaussian_process, "cubic": partial(km.surrogates.polynomial, order=3)}
-DRAWS = 10_000
+DRAWS = {"gp": 5000, "cubic": 10_000}  # A chain's, to fit within the 180 s.
 HELD_OUT_CHAINS = {"chains": 2, "cores": 1, "tune": 400, "draws": 500}
 
 
@@ -55,7 +55,7 @@ def measured(runs, y, kind):
     surrogate, priors = fitted(runs, kind)
     fitting = time.process_time() - start
     model = model_of(surrogate, priors, y, noise_sd(y))
-    fit = pm.sample(DRAWS, model=model, cores=1, random_seed=0, progressbar=False, quiet=True)
+    fit = pm.sample(DRAWS[kind], model=model, cores=1, random_seed=0, progressbar=False, quiet=True)
     seconds = time.process_time() - start
     print("Validation error, in noise sds:", (surrogate.validation["rmse"] / noise_sd(y)).round(2))
     print(az.summary(fit, ci_prob=0.9, round_to=5).to_string())

@@ -47,6 +47,7 @@ FACTORIES = {
 # The surrogates share their graph, and test_surrogate_error.py takes them through each likelihood.
 CASES = [("black_box", name) for name in FACTORIES]
 CASES += [("polynomial", name) for name in ("none", "gp", "constrained", "gaussian", "uniform")]
+CASES += [("gaussian_process", "field")]
 
 
 @functools.cache

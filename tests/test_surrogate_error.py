@@ -6,6 +6,7 @@ import arviz as az
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pytensor.tensor as pt
 import pytest
 from conftest import fit_at, log_likelihood, pointwise, sample
 from scipy import stats
@@ -16,6 +17,7 @@ from kohmodels.analysis.fit import Fit
 from kohmodels.graphs.evaluation import UNCOMPILED, batched
 from kohmodels.observed import calibration_of
 from kohmodels.surrogates import gaussian_process, polynomial
+from kohmodels.surrogates.correlations import correlations
 from kohmodels.surrogates.loadings import folded
 
 PRIORS = {"k": pm.Uniform.dist(0.2, 1.5)}
@@ -320,3 +322,12 @@ def test_gradients_through_the_shortcuts_match_differences(table):
     point = {value.name: np.array(0.5) for value in model.value_vars}
     steps = [[function(point | {k: 0.5 + h})[0] for h in (-1e-3, 1e-3)] for k in point]
     np.testing.assert_allclose(function(point)[1], np.diff(steps)[:, 0] / 2e-3, rtol=1e-3)
+
+
+def test_correlations_match_the_kernel_alone_and_in_a_batch():
+    surrogate = many_runs(False)
+    points = np.linspace(0.1, 30, 40)[:, None] * np.random.default_rng(2).uniform(-1, 1, (40, 4))
+    expected = np.stack([kernel(points, surrogate.runs) for kernel in surrogate.kernels], axis=1)
+    of, theta = partial(correlations, surrogate.kernels, surrogate.runs), pt.tensor(shape=(4,))
+    np.testing.assert_allclose([of(point) for point in points], expected, rtol=0, atol=1e-13)
+    np.testing.assert_allclose(batched([theta], [of(theta)])(points)[0], expected, atol=1e-12)

@@ -181,7 +181,9 @@ class Surrogate(Simulator):
         if any(value.ndim for value in values):
             if xp is np:
                 raise ValueError("a surrogate is called with one number for each parameter")
-            values = pt.broadcast_arrays(*map(pt.as_tensor, values))
+            # Broadcasting by symbolic shapes would make every later batch of this slow to build.
+            zeros = np.zeros(np.broadcast_shapes(*(pt.as_tensor(v).type.shape for v in values)))
+            values = [pt.as_tensor(value) + zeros for value in values]
         return self.columns.scaled(xp.stack(values, axis=-1), self.columns.parameters)
 
 

@@ -6,20 +6,22 @@ import numpy as np
 from scipy import linalg, optimize
 from scipy.spatial.distance import cdist
 
+from kohmodels.graphs.routines import Array, namespace
+
 # Weak log-normal priors, which matter only where the runs say little. The runs span 2.
 _LENGTH_SPREAD, _LENGTH_BOUNDS = 1.5, (0.02, 1e3)
 _BEND_SPREAD, _MOST_BEND, _NO_BEND = 0.5, 3.0, 1e-6
 _NUGGET, _NUGGET_SPREAD, _NUGGET_BOUNDS = 1e-6, 5.0, (1e-10, 10.0)
 
 
-def profile(s: np.ndarray) -> np.ndarray:
+def profile(s: Array) -> Array:
     """Return Matérn's 5/2 correlation (1 + s + s²/3) e⁻ˢ, at s = √5 times the scaled distance."""
-    return (1 + s * (1 + s / 3)) * np.exp(-s)
+    return (1 + s * (1 + s / 3)) * namespace(s).exp(-s)
 
 
-def warp(u: np.ndarray, lengths: np.ndarray, bends: np.ndarray) -> np.ndarray:
+def warp(u: Array, lengths: np.ndarray, bends: np.ndarray) -> Array:
     """Return √5 (exp(κ u) − 1) / κ ℓ: with a bend κ, a function may vary faster at one end."""
-    return np.expm1(bends * u) * (np.sqrt(5) / (bends * lengths))
+    return namespace(u).expm1(bends * u) * (np.sqrt(5) / (bends * lengths))
 
 
 @dataclass(frozen=True, eq=False)
