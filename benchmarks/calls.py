@@ -1,6 +1,6 @@
 """Time every public call, for each variant and kind of simulator, on a small and a large problem.
 
-Every measurement is a new process. Each case starts with an empty compile cache, unless --warm.
+Every measurement is a new process. Each case starts with an empty compile cache.
 """
 
 import argparse
@@ -79,7 +79,7 @@ def build(case, size):
     return km.model(km.Problem(function, x, y, priors), *parts.get(case, ()))
 
 
-def measure(case, size, chains=None, analyses=True):
+def measure(case, size, analyses=True):
     """Return each call's CPU seconds, and the peak memory beyond the imports."""
     import numpy as np
     import nutpie
@@ -97,9 +97,11 @@ def measure(case, size, chains=None, analyses=True):
 
     model, draw = timed("build", build, case, size), nutpie.sample
     with mock.patch("nutpie.sample", lambda *a, **k: timed("sample", draw, *a, **k)):
-        fit = timed("pm.sample", pm.sample, model=model, chains=chains, random_seed=0, quiet=True)
+        fit = timed("pm.sample", pm.sample, model=model, random_seed=0, quiet=True)
     seconds |= {"compile": seconds["pm.sample"] - seconds["sample"], "fit": time.process_time()}
     if analyses and case != "regression":
+        twice = np.tile(fit.posterior["chain"], 2)[:4]  # For 4,000 draws.
+        fit = fit.isel(chain=twice).map_over_datasets(renumbered)
         grid = np.linspace(0.1, 4.9, 200)
         grid = {"x": grid} if case in ("polynomial", "emulator") else grid
         timed("predict", km.predict, model, fit, grid)
@@ -112,14 +114,17 @@ def measure(case, size, chains=None, analyses=True):
     return seconds
 
 
+def renumbered(group):
+    return group.assign_coords(chain=range(4)) if "chain" in group.dims else group
+
+
 def megabytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
 
 
 def in_new_process(cache, *arguments):
-    flags = {"PYTENSOR_FLAGS": f"base_compiledir={cache}"} if cache else {}
     command = [sys.executable, __file__, "--measure", json.dumps(arguments)]
-    environment = os.environ | flags | {"MPLBACKEND": "agg"}
+    environment = os.environ | {"PYTENSOR_FLAGS": f"base_compiledir={cache}", "MPLBACKEND": "agg"}
     done = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True)
     return json.loads(done.stdout.splitlines()[-1])
 
@@ -128,34 +133,26 @@ def row(*cells):
     return "| " + " | ".join(f"{c:.1f}" if isinstance(c, float) else str(c) for c in cells) + " |"
 
 
-def main(cases, warm):
-    print(row("Case", "n", *CALLS, "MB"), flush=True)
-    starts = {}
+def main(cases):
+    """Print the calls' times, and each whole wait from the import to the end of pm.sample."""
+    print(row("Case", "n", *CALLS, "MB"))
+    print(row("Case", "waits", "first compile", "cold", "warm", "other length"), flush=True)
     for case in cases:
-        with tempfile.TemporaryDirectory() as folder:
-            cache = None if warm else folder
-            runs = [(SMALL, None, True), (SMALL, None, False), (OTHER_LENGTH, None, False)]
-            starts[case] = [in_new_process(cache, case, *run) for run in runs * (not warm)]
-            for size in (SMALL, LARGE[case]) if LARGE[case] else ():
-                found = in_new_process(cache, case, size, 4)
-                print(row(case, size, *map(found.get, CALLS), round(found["MB"])), flush=True)
-    if not warm:
-        print(
-            row("Case", "First compile", "Cold", "Warm", "Other length", "Cold ratio", "Warm ratio")
-        )
-        for case, runs in starts.items():
-            fits = [run["fit"] for run in runs]
-            ratios = [fit / base["fit"] for fit, base in zip(fits, starts[cases[0]], strict=True)]
-            print(row(case, runs[0]["compile"], *fits, *ratios[:2]))
+        with tempfile.TemporaryDirectory() as cache:
+            runs = [(SMALL, False), (SMALL, True), (OTHER_LENGTH, False)]
+            cold, warm, other = (in_new_process(cache, case, *run) for run in runs)
+            print(row(case, "waits", cold["compile"], cold["fit"], warm["fit"], other["fit"]))
+            if large := LARGE[case]:
+                for size, found in {SMALL: warm, large: in_new_process(cache, case, large)}.items():
+                    print(row(case, size, *map(found.get, CALLS), round(found["MB"])), flush=True)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", default=list(LARGE), help="ratios are to the first")
-    parser.add_argument("--warm", action="store_true", help="use the usual cache, and skip ratios")
+    parser.add_argument("cases", nargs="*", default=list(LARGE))
     parser.add_argument("--measure", help=argparse.SUPPRESS)
     given = parser.parse_args()
     if given.measure:
         print(json.dumps(measure(*json.loads(given.measure))))
     else:
-        main(given.cases, given.warm)
+        main(given.cases)

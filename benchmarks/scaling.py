@@ -74,18 +74,18 @@ def cores():
 
 
 def fluxnet(path):
-    """Priestley and Taylor's evaporation, with δ over the radiation and the temperature."""
+    """Priestley and Taylor's evaporation at 100 kPa, with δ over radiation and temperature."""
     inputs = ["net_radiation", "air_temperature"]
-    days = pd.read_csv(path).dropna(subset=[*inputs, "air_pressure", "latent_heat"])
+    days = pd.read_csv(path).dropna(subset=[*inputs, "latent_heat"])
 
     def evaporation(x, alpha):
         t = x["air_temperature"]
         slope = 4098 * 0.6108 * np.exp(17.27 * t / (t + 237.3)) / (t + 237.3) ** 2
-        return alpha * slope / (slope + 0.000665 * x["air_pressure"]) * x["net_radiation"]
+        return alpha * slope / (slope + 0.0665) * x["net_radiation"]
 
     start, priors = time.process_time(), {"alpha": pm.Normal.dist(1, 0.5)}
-    problem = km.Problem(evaporation, days[[*inputs, "air_pressure"]], days["latent_heat"], priors)
-    model = km.gp_discrepancy(problem, km.kernels.SquaredExponential(inputs=inputs))
+    problem = km.Problem(evaporation, days[inputs], days["latent_heat"], priors)
+    model = km.gp_discrepancy(problem)
     fit = pm.sample(model=model, random_seed=0, quiet=True)
     print(f"n = {len(days):,}: {time.process_time() - start:.0f} CPU seconds, compiling included")
     print(az.summary(fit, var_names=[each.name for each in model.free_RVs]))
