@@ -75,7 +75,7 @@ class Sites(Tree):
         if self.t.ndim == 1:
             table, basis, too_many = self.standing_for(kernel, kept, noise)
             data = condition(residuals, kernel.block(table), count, noise, basis.t, brief=brief)
-        elif kernel.factors is None:
+        elif kernel.factors is None or kernel.resolution is None:
             table, too_many = namespace(self.table, kept).concatenate([self.table, kept]), 0.0
             data = condition(residuals, kernel.block(table), count, noise, brief=brief)
         else:

@@ -5,6 +5,7 @@ import numpy as np
 from kohmodels.graphs.routines import Matrix, Vector, helper, inner_loop
 
 # Points are taken in blocks, the last one padded: loops of a fixed length vectorise in full.
+# Each pass over a block takes two steps of a recurrence, since memory traffic is what it costs.
 _BLOCK = 64
 
 
@@ -86,12 +87,16 @@ def _accumulate(
                 last[i] = points[i] * current[i]
             # Weighted polynomials obey the same recurrence as the polynomials.
             totals = moments if c < 0 else sums[c]
-            for k in range(len(totals)):
-                total = 0.0
+            for k in range(0, len(totals), 2):
+                even, odd = 0.0, 0.0
                 for i in range(_BLOCK):
-                    total += current[i]
-                    last[i], current[i] = current[i], 2 * points[i] * current[i] - last[i]
-                totals[k] += total
+                    twice, this = 2 * points[i], current[i]
+                    following = twice * this - last[i]
+                    even, odd = even + this, odd + following
+                    last[i], current[i] = following, twice * following - this
+                totals[k] += even
+                if k + 1 < len(totals):
+                    totals[k + 1] += odd
 
 
 @helper
@@ -117,9 +122,11 @@ def _clenshaw(t: Vector, series: Vector, work: Matrix, values: Vector) -> None:
         _load(points, t, start)
         for i in range(_BLOCK):
             last[i] = current[i] = 0.0
-        for k in range(len(series) - 1, -1, -1):
-            weight = series[k]
+        for k in range((len(series) - 1) // 2 * 2, -1, -2):
+            even, odd = series[k], series[k + 1] if k + 1 < len(series) else 0.0
             for i in range(_BLOCK):
-                last[i], current[i] = current[i], weight + 2 * points[i] * current[i] - last[i]
+                twice, this = 2 * points[i], current[i]
+                following = odd + twice * this - last[i]
+                last[i], current[i] = following, even + twice * following - this
         for i in range(min(_BLOCK, len(t) - start)):
             values[start + i] = current[i] - points[i] * last[i]

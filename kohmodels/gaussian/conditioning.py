@@ -108,11 +108,12 @@ def dense(residuals: Matrix, covariance: Matrix, noise: Vector, brief: int) -> t
 @helper
 def inverted(noise: Vector) -> tuple[float, Vector]:
     """Return Σ log d and 1 / d. A run of equal variances takes one logarithm."""
-    logdet, inverse, last, last_log = 0.0, np.empty(len(noise)), np.nan, np.nan
-    for i in range(len(noise)):
-        if noise[i] != last:
-            last, last_log = noise[i], np.log(noise[i])
-        logdet += last_log
+    logdet, inverse, start = 0.0, np.empty(len(noise)), 0
+    while start < len(noise):
+        stop = start + 1
+        while stop < len(noise) and noise[stop] == noise[start]:
+            stop += 1
+        logdet, start = logdet + (stop - start) * np.log(noise[start]), stop
     for i in range(len(noise)):
         inverse[i] = 1 / noise[i]
     return logdet, inverse
