@@ -64,7 +64,7 @@ def gravity_interval(shared, *parts):
         drops["time_s"],
         {"g": pm.Uniform.dist(5, 15)},
     )
-    fit = sample(km.model(problem, *parts))
+    fit = sample(km.model(problem, *parts), draws=4000)
     assert az.rhat(fit, var_names="g")["g"] < 1.01
     return np.quantile(fit.posterior["g"], [0.05, 0.95])
 

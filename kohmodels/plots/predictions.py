@@ -32,6 +32,7 @@ _SOURCES = {
     "noise": ("Noise", GREY),
 }
 _DRAWS = ("chain", "draw")
+_MOST_VALUES, _FEWEST_DRAWS = 2_000_000, 400  # A picture of many points thins the draws.
 _VISIBLE = 0.03  # As a share of a panel's height
 
 
@@ -84,6 +85,8 @@ def plot_prediction(
     forecast = Forecast.of(Fit.of(model, idata, var_name), x, simulator, noise)
     data = forecast.fit.calibration.data.measured or forecast.fit.calibration.data
     options: dict = {"simulator": simulator, "noise": noise, "var_name": var_name}
+    step = forecast.fit.step(max(_FEWEST_DRAWS, _MOST_VALUES // int(np.prod(forecast.shape))))
+    idata = idata.isel(draw=slice(None, None, step)) if step > 1 else idata
     result = predict(model, idata, x, random_seed=random_seed, **options)
     if "simulator" not in result:
         raise ValueError("in a model of your own the simulator is known at the data only: omit x")
