@@ -61,7 +61,7 @@ def simulate(case, rng):
 
 def ranks(case, seed):
     model, truth = simulate(case, np.random.default_rng(seed))
-    posterior = refit(model, seed, DRAWS)["posterior"].isel(draw=slice(None, None, THINNING))
+    posterior = refit(case, model, seed, DRAWS)["posterior"].isel(draw=slice(None, None, THINNING))
     return {k: int((posterior[k] < value).sum()) for k, value in truth.items() if k in posterior}
 
 

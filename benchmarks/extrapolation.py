@@ -43,7 +43,7 @@ CASES = {name: (integrated, name) for name in TRUTHS} | {"paper": (papers, "fric
 def intervals(case, seed):
     build, truth = CASES[case]
     model = build(TRUTHS[truth](X) + NOISE_SD * np.random.default_rng(seed).standard_normal(len(X)))
-    fit = refit(model, seed)
+    fit = refit(build, model, seed)
     draws = fit["posterior"]["theta"], km.predict(model, fit, [6.0], random_seed=seed)["reality"]
     return [np.quantile(each, [0.05, 0.95]) for each in draws]
 

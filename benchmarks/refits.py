@@ -3,25 +3,16 @@
 import argparse
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
-import numpy as np
-import nutpie
-from pytensor.graph import Constant
-from pytensor.graph.traversal import ancestors
+from kohmodels.examples import sampler_for
 
-_compiled = {}
+_samplers = {}
 
 
-def refit(model, seed, draws=1000):
-    """Sample one chain. A model's data lie in one variable, so equal graphs share their code."""
-    key = tuple(
-        np.asarray(v.data).tobytes() if isinstance(v, Constant) and v.data is not None else str(v)
-        for v in ancestors(model.basic_RVs)
-        if v.owner is None or v.name
-    )
-    if key not in _compiled:
-        _compiled[key] = nutpie.compile_pymc_model(model)
-    compiled = _compiled[key].with_data(calibration_data=model["calibration_data"].get_value())
-    return nutpie.sample(compiled, chains=1, tune=400, draws=draws, seed=seed, progress_bar=False)
+def refit(case, model, seed, draws=1000):
+    """Sample one chain, with the code that was compiled for the first model of this case."""
+    if case not in _samplers:
+        _samplers[case] = sampler_for(model)
+    return _samplers[case](model, chains=1, tune=400, draws=draws, seed=seed)
 
 
 def arguments(description, cases, repeats):

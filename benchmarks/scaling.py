@@ -14,11 +14,12 @@ from calls import build, simulator
 import kohmodels as km
 
 
-def draw(model, cores=1):
-    """Return a default fit, and its CPU and elapsed seconds after compiling."""
+def draw(model, cores=1, **options):
+    """Return a fit, and its CPU and elapsed seconds after compiling."""
     compiled = nutpie.compile_pymc_model(model)
     start = np.array([time.process_time(), time.perf_counter()])
-    fit = nutpie.sample(compiled, chains=2, cores=cores, tune=400, seed=0, progress_bar=False)
+    options = {"chains": 2, "tune": 400, "seed": 0, "progress_bar": False} | options
+    fit = nutpie.sample(compiled, cores=cores, **options)
     return fit, *([time.process_time(), time.perf_counter()] - start)
 
 
@@ -34,12 +35,12 @@ def data():
             start = time.process_time()
             model = build(case, size)
             building = time.process_time() - start
-            fit, sampling, _ = draw(model)
+            fit, sampling, _ = draw(model, chains=1, draws=500)
             start = time.process_time()
             analyse(model, fit)
             predicting = time.process_time() - start
             tracemalloc.start()
-            analyse(build(case, size), fit.isel(draw=slice(250)))
+            analyse(build(case, size), fit)
             peak = tracemalloc.get_traced_memory()[1] / 1e6
             tracemalloc.stop()
             print(
@@ -68,8 +69,8 @@ def replicates():
 
 
 def cores():
-    for case, size in [("matern", 100), ("gp", 10_000), ("embedded", 3000)]:
-        one, two = (draw(build(case, size), cores)[2] for cores in (1, 2))
+    for case, size in [("matern", 100), ("gp", 3000), ("embedded", 3000)]:
+        one, two = (draw(build(case, size), cores, draws=200)[2] for cores in (1, 2))
         print(f"{case}, n = {size:,}: {one:.1f} s on one core, {two:.1f} s on two", flush=True)
 
 

@@ -130,8 +130,8 @@ def between_constraints(fit: Fit) -> Iterator[Finding]:
                 chance,
                 f"The constraint on the discrepancy's {what} fails between its points: at {place}, "
                 f"with probability {chance:.0%}.",
-                "If it should hold there too, use between=, or raise its points=. If the fit then "
-                "worsens, the data contradict it.",
+                "If it should hold there too, use between=. If it fails even so, raise points=, "
+                "rule out short lengths in the kernel's prior, or use an Integrated kernel.",
             )
 
 
