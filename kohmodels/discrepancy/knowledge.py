@@ -18,7 +18,7 @@ _EQUALITY_NUGGET, _BOUND_NUGGET = 1e-12, 1e-8
 
 # An interval's points nearly fix each other, so their exact bounds would be walls to a sampler.
 # They are blurred by this share of their posterior sd, and moved inward by this many blurs.
-_BLUR, _MARGIN = 0.08, 2.0
+_BLUR, _MARGIN = 0.11, 2.0
 _BAND_SDS = 8.0  # Two bounds confine a value, so its sd is taken as at most their gap over this.
 
 MOST_BOUNDS, _MOST_POINTS = 100, 1000
