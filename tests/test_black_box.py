@@ -52,7 +52,8 @@ def problem_of(f, priors=PRIORS, **options):
 
 
 def density_and_gradient(model, point):
-    return model.compile_fn([model.logp(), model.dlogp()], mode=UNCOMPILED)(point)
+    slopes = model.dlogp(sorted(model.free_RVs, key=str))
+    return model.compile_fn([model.logp(), slopes], mode=UNCOMPILED)(point)
 
 
 def slopes(problem, **values):
@@ -106,10 +107,11 @@ def test_field_and_categorical_embeddings_match_the_traced_twin():
     priors = PRIORS | {"k": pm.Normal.dist(0.7, 0.3), "power": 1.0}
     parts = km.embeddings.Field("k"), km.embeddings.Categorical("power", choices=[1.0, 1.2])
     ours, theirs = (
-        km.model(km.Problem(simulator, X, Y, priors, 0.03), *parts, order=2)
-        for simulator in (km.BlackBox(f), f)
+        # The two are sampled in different coordinates.
+        remove_value_transforms(km.model(km.Problem(each, X, Y, priors, 0.03), *parts, order=2))
+        for each in (km.BlackBox(f), f)
     )
-    point = theirs.initial_point()
+    point = ours.initial_point()
     for a, b in zip(*(density_and_gradient(m, point) for m in (ours, theirs)), strict=True):
         np.testing.assert_allclose(a, b, rtol=1e-3, atol=1e-3)
 
