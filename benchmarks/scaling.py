@@ -31,11 +31,11 @@ def data():
         return km.predict(model, fit, grid), km.variance_budget(model, fit, grid)
 
     for case in ("gp", "embedded"):
-        for size in (1000, 1000, 10_000, 100_000):  # The first run fills the caches.
+        for size in (300, 1000, 10_000, 100_000):  # The first run fills the caches.
             start = time.process_time()
             model = build(case, size)
             building = time.process_time() - start
-            fit, sampling, _ = draw(model, chains=1, draws=500)
+            fit, sampling, _ = draw(model, chains=1, tune=200, draws=200)
             start = time.process_time()
             analyse(model, fit)
             predicting = time.process_time() - start

@@ -8,7 +8,7 @@ from conftest import log_prior, sample
 from scipy import optimize, stats
 
 import kohmodels as km
-from kohmodels.examples import simple_machine
+from kohmodels.examples import sampler_for, simple_machine
 from kohmodels.graphs.evaluation import evaluate
 from kohmodels.kernels import Integrated, Matern32, Matern52, SquaredExponential
 
@@ -147,18 +147,24 @@ def test_within_means_what_it_says(kind):
 @pytest.mark.slow
 def test_posterior_draws_obey_an_interval():
     model = km.gp_discrepancy(problem(*simple_machine.data()), constraints=[*PINS, FALLING])
-    fit = sample(model)
-    curves = km.predict(model, fit, np.linspace(0, 6, 501), random_seed=0)["discrepancy"]
+    fit = sample(model, chains=30)  # A rate of 0.1% takes this many draws to measure.
+    some, grid = fit.isel(draw=slice(None, None, 15)), np.linspace(0, 6, 501)
+    curves = km.predict(model, some, grid, random_seed=0)["discrepancy"]
     slopes = np.diff(curves.to_numpy()).reshape(-1, 500)
     assert (slopes <= 0.01 * slopes.std(axis=0)).all(axis=1).mean() >= 0.99
     assert fit["sample_stats"]["diverging"].mean() <= 0.001
 
 
 @pytest.mark.slow
-def test_the_integrated_prior_extrapolates_the_simple_machine():
-    model = km.gp_discrepancy(problem(*simple_machine.data()), Integrated())
-    fit = sample(model)
-    reality = km.predict(model, fit, [6.0], random_seed=0)["reality"]
-    for draws, truth, width in [(fit["posterior"]["theta"], 0.65, 0.04), (reality, 3.0, 0.5)]:
-        low, high = np.quantile(draws, [0.05, 0.95])
-        assert low < truth < high < low + width
+def test_the_integrated_prior_covers_the_simple_machine_over_repeated_noise():
+    sampler, intervals = None, []
+    for seed in range(100):
+        model = km.gp_discrepancy(problem(*simple_machine.data(seed=seed)), Integrated())
+        sampler = sampler or sampler_for(model)
+        fit = sampler(model, chains=1, tune=400, draws=500, seed=seed)
+        reality = km.predict(model, fit, [6.0], random_seed=seed)["reality"]
+        intervals.append([np.quantile(d, [0.05, 0.95]) for d in (fit.posterior["theta"], reality)])
+    low, high = np.moveaxis(intervals, -1, 0)
+    truth = np.array([0.65, 3.0])
+    assert (((low < truth) & (truth < high)).mean(axis=0) >= 0.85).all()
+    assert ((high - low).mean(axis=0) < [0.04, 0.5]).all()
