@@ -80,3 +80,17 @@ def test_predictions_through_a_basis(model):
     scores = ((drawn - mean) / np.sqrt(np.diag(left))).to_numpy()
     assert stats.kstest(scores[:, 0], "norm").pvalue > 0.01
     assert np.mean(scores**2) == pytest.approx(1, abs=0.15)
+
+
+def test_more_points_than_a_dense_covariance_allows():
+    x = np.random.default_rng(1).uniform(size=(5200, 2))
+    problem = km.Problem(lambda x, theta: theta * x[:, 0], x, x[:, 0], {"theta": 0.9}, 0.1)
+    model = km.gp_discrepancy(problem, km.kernels.SquaredExponential(0.7))
+    # With endless lengths δ is one constant, whose covariance has a closed-form inverse.
+    errors, total = 0.1 * x[:, 0], 0.01 + 0.49 * len(x)
+    expected = stats.norm.logpdf(errors, 0, 0.1).sum() - np.log(total / 0.01) / 2
+    expected += 0.49 * errors.sum() ** 2 / (0.02 * total)
+    assert log_likelihood(model, discrepancy_length=[1e7, 1e7]) == pytest.approx(expected, abs=1e-4)
+    too_short = fit_at(discrepancy_length=[0.01, 5.0])
+    with pytest.raises(ValueError, match="too short"):
+        km.variance_budget(model, too_short, x[:2])

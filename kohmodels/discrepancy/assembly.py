@@ -139,6 +139,6 @@ class Assembly:
                 f"δ at {count} distinct points needs a dense covariance of {8e-9 * count**2:.1f} "
                 f"GB, and the limit is {MOST_SITES} points. A squared exponential has no limit "
                 f"while its length exceeds 1/{1 / shortest_length(1):.0f} of the range of one "
-                f"input, or 1/{1 / shortest_length(2):.0f} of those of two. Otherwise round x, so "
-                "that points become replicates"
+                f"input, or 1/{1 / shortest_length(2):.0f} of that of each of two. Otherwise "
+                "round x, so that points become replicates"
             )

@@ -135,6 +135,8 @@ class Process(Tree):
         merged = _Merged.of(self.sites, residuals, diagonal)
         kept = np.concatenate([self.table, table])
         data = self._given_data(merged, kept, len(kept), brief=True)
+        if np.isposinf(data.logdet):
+            raise ValueError("a draw's length is too short for so many points, and has no density")
         gram, means, covariance = data.gram, data.shift, data.covariance
         if self.known is not None:
             after, _, gram = self._given_known(data, len(table))

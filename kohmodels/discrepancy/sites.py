@@ -20,7 +20,7 @@ from kohmodels.kernels import Kernel
 from kohmodels.kernels.functionals import AXIS, NUGGET, ORDER, functionals
 
 MOST_SITES = 5000  #: For a dense covariance
-MOST_NODES = 1024
+MOST_NODES, _MOST_ON_A_SIDE = 1024, 122  # For one input, and for each of two.
 # Both go into a bound that is some thirty times the true error.
 _LOG_DENSITY_ERROR, _ROUNDING = 1e-5, 1e-14
 _WORTHWHILE = 0.6  # A node costs about as much as 1 / 0.6 sites.
@@ -97,11 +97,8 @@ class Sites(Tree):
 
 
 def shortest_length(inputs: int) -> float:
-    """Return about the shortest length that the largest basis resolves, as a share of the range.
-
-    For two inputs it is the geometric mean of those shares.
-    """
-    nodes = MOST_NODES if inputs == 1 else np.sqrt(_NODES_A_MODE * MOST_SITES)
+    """Return about the shortest length that the largest basis resolves, as a share of the range."""
+    nodes = MOST_NODES if inputs == 1 else _MOST_ON_A_SIDE
     return np.sqrt(-np.log(_ROUNDING) / 2) / (nodes - 2)
 
 
@@ -125,8 +122,9 @@ def _counts(
 
 @helper
 def _pays(size: float, counts: Vector, sites: int) -> bool:
-    within = size <= MOST_SITES and max(counts[0], counts[1]) <= MOST_NODES
-    return within and size <= _WORTHWHILE * sites
+    most = MOST_NODES if counts[1] == 1 else _MOST_ON_A_SIDE
+    within = size <= MOST_SITES and max(counts[0], counts[1]) <= most
+    return within and (size <= _WORTHWHILE * sites or sites > MOST_SITES)
 
 
 @routine

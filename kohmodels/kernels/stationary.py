@@ -119,7 +119,7 @@ class SquaredExponential(Stationary):
         if not isinstance(lengths, np.ndarray):
             return True
         lengths = np.median(lengths, axis=0) if is_distribution(self.length) else lengths
-        return bool(np.prod(lengths / shortest) > 1)
+        return bool(np.all(lengths > shortest))
 
 
 class Matern52(Stationary):

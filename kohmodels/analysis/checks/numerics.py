@@ -93,7 +93,7 @@ def shortest_length(fit: Fit) -> Iterator[Finding]:
             continue
         inputs, where = process.sites.t.ndim, process.sites
         shares = process.kernel.resolution[1][:inputs] / (2 * where.frame[inputs:])
-        wanted = shares.prod() ** (1 / inputs), where.t.shape[0]
+        wanted = shares.min(), where.t.shape[0]
         lengths, counts = np.transpose(list(fit.thinned(_DRAWS).each(wanted)))
         shortest = sites.shortest_length(inputs)
         share = float(np.mean(lengths < _NEAR_SHORTEST * shortest))
